@@ -1,0 +1,6 @@
+"""What every Occam job stands on: the evidence engine, results, reports and job running."""
+
+from occam.errors import InputError, LimitError, OccamError
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "LimitError", "OccamError", "__version__"]

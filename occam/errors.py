@@ -1,0 +1,28 @@
+"""Errors meant for the user. Each message is one line: what happened, and what to do about it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+MAX_LISTED = 40  # longer lists of names bury the remedy
+
+
+class OccamError(Exception):
+    """A job could not be finished. The command line exits with 1."""
+
+
+class InputError(OccamError, ValueError):
+    """A mistake in the call or in the input. The command line exits with 2."""
+
+
+class LimitError(InputError):
+    """The input is past a limit. The message names the setting that raises it."""
+
+
+def suggest(name: str, available: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, and what there is."""
+    names = list(available)
+    folded = {option.casefold(): option for option in names}
+    nearest = get_close_matches(name.casefold(), folded, n=1)
+    guess = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
+    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
+    return f"{guess}Available: {', '.join(names[:MAX_LISTED])}{more}."

@@ -1,0 +1,1 @@
+"""Laplace evidence: likelihoods, priors, curvature and solvers. Tensors in, numbers out."""

@@ -1,0 +1,1 @@
+"""Specs, job kinds and the executors that run their tasks."""

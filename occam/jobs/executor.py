@@ -1,0 +1,22 @@
+"""Where a job's tasks run. A task is a module-level function with self-contained arguments."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+Task = TypeVar("Task")
+Answer = TypeVar("Answer")
+
+
+class Executor(Protocol):
+    """The part of `concurrent.futures.Executor` that jobs use, so any such pool can stand in."""
+
+    def map(self, work: Callable[[Task], Answer], tasks: Iterable[Task], /) -> Iterator[Answer]:
+        """Yield `work(task)` for each task, in order."""
+        ...
+
+
+class InPlace:
+    """Runs each task in this process, when its answer is asked for."""
+
+    def map(self, work: Callable[[Task], Answer], tasks: Iterable[Task], /) -> Iterator[Answer]:
+        return map(work, tasks)

@@ -1,0 +1,37 @@
+"""What a running job records beside its numbers: notes, timings and versions."""
+
+import platform
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+from occam import __version__
+from occam.result import Note, Provenance
+
+
+@dataclass
+class Journal:
+    notes: list[Note] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    models: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def note(self, code: str, message: str) -> None:
+        self.notes.append(Note(code=code, message=message))
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
+
+    def provenance(self, device: str, libraries: Iterable[str]) -> Provenance:
+        """`libraries` are the distributions whose versions can change this job's numbers."""
+        versions = {"occam": __version__, "python": platform.python_version()}
+        return Provenance(
+            versions=versions | {name: version(name) for name in libraries},
+            models=self.models,
+            device=device,
+            seconds={stage: round(seconds, 3) for stage, seconds in self.seconds.items()},
+        )

@@ -1,0 +1,43 @@
+"""A job kind: all that the command line and other runners need to know about one job."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
+
+from occam.jobs.executor import Executor, InPlace
+from occam.jobs.spec import Spec
+from occam.result import Result
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from occam.report.page import Page
+
+S = TypeVar("S", bound=Spec)
+R = TypeVar("R", bound=Result)
+
+
+@dataclass(frozen=True)
+class JobKind(Generic[S, R]):
+    """The functions are named as `module:function`, so that `--help` imports none of them."""
+
+    name: str
+    help: str
+    examples: tuple[str, ...]
+    spec: type[S]
+    result: type[R]
+    runner: str
+    """A function from a spec and an executor to a result."""
+    terminal_view: str
+    """A function from a result to something that Rich prints."""
+    page_view: str
+    """A function from a result to a report page."""
+
+    def run(self, spec: S, executor: Executor | None = None) -> R:
+        return cast("R", resolve_name(self.runner)(spec, executor or InPlace()))
+
+    def terminal(self, result: R) -> "RenderableType":
+        return cast("RenderableType", resolve_name(self.terminal_view)(result))
+
+    def page(self, result: R) -> "Page":
+        return cast("Page", resolve_name(self.page_view)(result))

@@ -1,0 +1,31 @@
+"""Progress of long stages. Jobs report it here; whoever runs them decides how it is shown."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+Advance = Callable[[float], None]
+Reporter = Callable[[str, float | None], AbstractContextManager[Advance]]
+
+
+@contextmanager
+def silent(label: str, total: float | None) -> Iterator[Advance]:
+    yield lambda amount: None
+
+
+_reporter: ContextVar[Reporter] = ContextVar("reporter", default=silent)
+
+
+def stage(label: str, total: float | None = None) -> AbstractContextManager[Advance]:
+    """Open a stage of `total` units of work, and get the function that ticks units off."""
+    return _reporter.get()(label, total)
+
+
+@contextmanager
+def reporting(reporter: Reporter) -> Iterator[None]:
+    """Send the progress of the enclosed work to `reporter`."""
+    token = _reporter.set(reporter)
+    try:
+        yield
+    finally:
+        _reporter.reset(token)

@@ -1,0 +1,32 @@
+"""Rich renderables shared by all kinds. Users' text is always `Text`, never markup."""
+
+import re
+
+from rich import box
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from occam.report.page import Table
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """`text` as it is, with control characters spelled out so that they cannot move the cursor."""
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), style=style)
+
+
+def rich_table(table: Table) -> RichTable:
+    """Where the terminal is narrow, text columns fold and numbers stay whole."""
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in table.columns:
+        shown.add_column(
+            plain(column.title),
+            justify="right" if column.numeric else "left",
+            no_wrap=column.numeric,
+            overflow="fold",
+        )
+    for index, row in enumerate(table.rows):
+        style = "bold" if index in table.emphasised else "dim" if index in table.muted else None
+        shown.add_row(*map(plain, row), style=style)
+    return shown

@@ -1,0 +1,1 @@
+"""Which encoder, layer and probe explain a linguistic property best."""
