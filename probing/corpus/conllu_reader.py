@@ -1,0 +1,209 @@
+"""CoNLL-U files: https://universaldependencies.org/format.html
+
+The `conllu` package parses ids, heads and comments. Lines and FEATS are cut here, because it takes
+two spaces for a column break, accepts missing columns and malformed FEATS, and has no line numbers.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from sys import intern
+
+from conllu.exceptions import ParseException
+from conllu.parser import parse_id_value, parse_int_value, parse_pair_value
+
+from occam.errors import InputError
+from occam.limits import SENTENCE_WORDS
+from occam.result import Note
+from probing.corpus.running_text import BLANK, Layout, Multiword, Row, build_sentence, layout
+from probing.corpus.sentences import Sentence
+from probing.corpus.text_files import read_lines
+
+COLUMNS = 10
+_MAX_QUOTED = 60  # characters of a bad field that an error shows
+
+
+class NotConlluError(InputError):
+    """The file's first line of data is not CoNLL-U, or there is none."""
+
+
+class _LineError(Exception):
+    """What is wrong with a line. The reader adds the place."""
+
+
+@dataclass
+class _Draft:
+    """The sentence being read."""
+
+    name: str | None = None
+    rows: list[Row] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    multiwords: dict[int, Multiword] = field(default_factory=dict)
+    multiword_end: int = 0
+    multiword_line: int = 0
+
+
+class ConlluReader:
+    """Reads the files of one corpus. Equal FEATS share one mapping, and equal strings one copy."""
+
+    def __init__(self) -> None:
+        self._features = cache(_parse_features)
+        self._id = cache(_parse_id)
+        self._head = cache(_parse_head)
+        self._max_words = SENTENCE_WORDS.value
+        self._layouts: Counter[Layout] = Counter()
+        self._empty_nodes = 0
+
+    def read(self, path: Path, sentences_before: int = 0) -> list[Sentence]:
+        """A sentence without a `sent_id` gets its number, counted on from `sentences_before`."""
+        sentences = [
+            self._finish(draft, path, position)
+            for position, draft in enumerate(self._drafts(path), start=sentences_before + 1)
+        ]
+        if not sentences:
+            raise NotConlluError(f"{path} holds no sentences.")
+        return sentences
+
+    def notes(self) -> list[Note]:
+        """Where the files read so far were not taken as they stand."""
+        remarks = [
+            (
+                "multiword_written_out",
+                self._layouts[Layout.WRITTEN_OUT],
+                "Multiword tokens written out as separate words, as 'in dem' for 'im'",
+            ),
+            (
+                "multiword_shared",
+                self._layouts[Layout.SHARED],
+                "Multiword tokens with a blank form, whose words all stand for the whole token",
+            ),
+            ("empty_nodes", self._empty_nodes, "Empty nodes skipped, as they are not in the text"),
+        ]
+        return [Note(code=code, message=f"{what}: {n:,}.") for code, n, what in remarks if n]
+
+    def _drafts(self, path: Path) -> Iterator[_Draft]:
+        draft = _Draft()
+        seen_data = False
+        for number, line in read_lines(path):
+            if not line or line.isspace():
+                if draft.rows or draft.multiwords:
+                    yield draft
+                draft = _Draft()
+            elif line[0] == "#":
+                key, value = parse_pair_value(line[1:])
+                if key == "sent_id":
+                    draft.name = value
+            else:
+                try:
+                    self._add(draft, line, number)
+                except _LineError as fault:
+                    error = InputError if seen_data else NotConlluError
+                    raise error(f"{path}, line {number}: {fault}") from None
+                seen_data = True
+                if len(draft.rows) > self._max_words:
+                    SENTENCE_WORDS.check(len(draft.rows), f"{path}, line {number}: the sentence")
+        if draft.rows or draft.multiwords:
+            yield draft
+
+    def _add(self, draft: _Draft, line: str, number: int) -> None:
+        name, form, lemma, upos, _, features, head, deprel, _, misc = _columns(line)
+        first, separator, last = self._id(name)
+        if separator == ".":
+            self._empty_nodes += 1
+            return
+        _check_order(name, first, expected=len(draft.rows) + 1)
+        if not form:
+            raise _LineError("FORM is empty. Every word needs one.")
+        space_after = "SpaceAfter=No" not in misc.split("|")
+        if separator == "-":
+            if first <= draft.multiword_end:
+                raise _LineError(f"the range {name} overlaps the one before it. Correct its id.")
+            draft.multiwords[first - 1] = Multiword(form, last - first + 1, space_after)
+            draft.multiword_end, draft.multiword_line = last, number
+            return
+        draft.lines.append(number)
+        draft.rows.append(
+            Row(
+                intern(form),
+                BLANK if form == lemma == BLANK else _optional(lemma),  # the word `_` itself
+                _optional(upos),
+                self._features(features),
+                self._head(head),
+                _optional(deprel),
+                space_after,
+            )
+        )
+
+    def _finish(self, draft: _Draft, path: Path, position: int) -> Sentence:
+        size = len(draft.rows)
+        if draft.multiword_end > size:
+            raise InputError(
+                f"{path}, line {draft.multiword_line}: the range ends at word "
+                f"{draft.multiword_end}, but the sentence ends at word {size}. Correct its id."
+            )
+        for row, number in zip(draft.rows, draft.lines, strict=True):
+            if row.head is not None and not 0 <= row.head <= size:
+                raise InputError(
+                    f"{path}, line {number}: HEAD {row.head} is out of range. "
+                    f"In this sentence it must be from 0 to {size}."
+                )
+        for index, token in draft.multiwords.items():
+            self._layouts[layout(token, draft.rows[index : index + token.size])] += 1
+        return build_sentence(draft.name or str(position), draft.rows, draft.multiwords)
+
+
+def _columns(line: str) -> list[str]:
+    columns = line.split("\t", COLUMNS)
+    if len(columns) != COLUMNS:
+        found = line.count("\t") + 1
+        raise _LineError(
+            f"{found} column{'s' * (found > 1)} where CoNLL-U has {COLUMNS}. "
+            "Separate them with tabs, and write _ for a blank."
+        )
+    return columns
+
+
+def _check_order(name: str, first: int, expected: int) -> None:
+    if first != expected:
+        remedy = "Put a blank line between sentences." if first == 1 else "Number words 1, 2, 3."
+        raise _LineError(f"id {name} where {expected} should come. {remedy}")
+
+
+def _optional(text: str) -> str | None:
+    return None if not text or text == BLANK else intern(text)
+
+
+def _parse_id(text: str) -> tuple[int, str, int]:
+    """First word, separator, last word. The separator of an ordinary word is empty."""
+    try:
+        parsed = parse_id_value(text)
+    except (ParseException, ValueError):
+        parsed = None
+    if parsed is None:
+        raise _LineError(f"{_quote(text)} is not an id. Write it as 3, 3-4 or 3.1.")
+    return (parsed, "", parsed) if isinstance(parsed, int) else parsed
+
+
+def _parse_head(text: str) -> int | None:
+    try:
+        return parse_int_value(text or BLANK)
+    except (ParseException, ValueError):
+        raise _LineError(f"HEAD is {_quote(text)}. Write a word's id, 0 or _.") from None
+
+
+def _parse_features(text: str) -> Mapping[str, str]:
+    features: dict[str, str] = {}
+    for pair in text.split("|") if _optional(text) else ():
+        name, _, value = (part.strip() for part in pair.partition("="))
+        if not name or not value or "=" in value:
+            raise _LineError(f"FEATS holds {_quote(pair)}. Write Name=Value|Name=Value, or _.")
+        if name in features:
+            raise _LineError(f"FEATS has {_quote(name)} twice. Join its values with a comma.")
+        features[intern(name)] = intern(value)
+    return features
+
+
+def _quote(text: str) -> str:
+    return repr(text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}...")
