@@ -1,0 +1,87 @@
+"""A table as it was read: named columns of cells, and where each row came from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from occam.errors import InputError, suggest
+from occam.result import Note
+from occam.tables.cells import Cells
+
+BATCH_CELLS = 4_000_000  # about 150 MB of text, however many rows there are
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file was written, so that a part of it can be written alike."""
+
+    sep: str = ","
+    encoding: str = "utf-8"
+    bom: bool = False
+    newline: str = "\n"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Cells of text files are strings, untrimmed, and null where empty. Others keep their types."""
+
+    source: str
+    names: tuple[str, ...]
+    """Distinct and not empty."""
+    cells: Cells
+    lines: NDArray[np.int64]
+    """For each row, where it starts in the source, from 1."""
+    fingerprint: str
+    """SHA-256 of the unpacked content."""
+    notes: tuple[Note, ...] = ()
+    has_header: bool = True
+    dialect: Dialect | None = None
+    """None unless the source is delimited text."""
+    line_word: str = "line"
+    """What `lines` counts: a spreadsheet or a frame has rows."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def place(self, row: int) -> str:
+        """Where a row is, for a message: `line 12`."""
+        return f"{self.line_word} {self.lines[row]}"
+
+    def find(self, name: str, asked_by: str = "") -> str:
+        """The column that `name` means: itself, or the only one spelled so but for letter case."""
+        if name in self._positions:
+            return name
+        alike = [each for each in self.names if each.casefold() == name.strip().casefold()]
+        if len(alike) == 1:
+            return alike[0]
+        flag = f"{asked_by}: " if asked_by else ""
+        raise InputError(f"{flag}{self.source} has no column {name!r}. {suggest(name, self.names)}")
+
+    def column(self, name: str) -> pl.Series:
+        return self.frame([name]).to_series()
+
+    def frame(self, names: Sequence[str] | None = None, *, head: int | None = None) -> pl.DataFrame:
+        """Some or all of the columns; with `head`, only their first rows."""
+        chosen = self.names if names is None else [self.find(name) for name in names]
+        blocks = self.blocks(chosen)
+        return pl.concat(blocks) if head is None else next(blocks).head(head)
+
+    def blocks(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """These columns, some rows at a time."""
+        for block in self.cells.blocks([self._positions[name] for name in names]):
+            block.columns = list(names)
+            yield block
+
+    def batches(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """All rows, some of these columns at a time."""
+        step = max(1, BATCH_CELLS // len(self))
+        for start in range(0, len(names), step):
+            yield self.frame(names[start : start + step])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}

@@ -1,0 +1,95 @@
+"""What a selection job fits: a target and typed features, over the same rows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occam.result import Data, LeftOut, Note
+from occam.tables.rules import ColumnRule, LevelRule
+from occam.tables.table import Table
+
+Task = Literal["regression", "binary", "multiclass", "poisson"]
+FeatureType = Literal["numeric", "categorical", "date", "identifier", "text", "constant"]
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """One input column. One that is not excluded has `values` or `codes`, and is not constant."""
+
+    name: str
+    type: FeatureType
+    rule: ColumnRule
+    values: NDArray[np.float64] | None = None
+    """Of a numeric or date column: finite, or NaN for missing. Dates are days since 1970."""
+    codes: NDArray[np.int32] | None = None
+    """Of a categorical column: indices of `levels`. In new rows, -1 is a level not seen before."""
+    excluded: str | None = None
+    """Why the column takes no part."""
+    forced: bool = False
+    """Whether `--keep` puts it in every model."""
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """In an order that does not depend on the rows' order; `(missing)` comes last."""
+        return self.rule.names if isinstance(self.rule, LevelRule) else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The column to explain. None of it is missing."""
+
+    name: str
+    task: Task
+    values: NDArray[np.float64] | NDArray[np.int64]
+    """Numbers for regression and poisson; indices of `classes` for binary and multiclass."""
+    classes: tuple[str, ...]
+    rule: ColumnRule
+    chosen_by: Literal["flag", "name", "position"]
+    """`--target`, a name such as `label`, or being the last column."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A table made ready to fit."""
+
+    table: Table
+    rows: NDArray[np.int64]
+    """The rows of `table` that are used. Every array here has one entry for each."""
+    target: Target
+    features: tuple[Feature, ...]
+    """One for each column but the target, in the table's order."""
+    notes: tuple[Note, ...]
+    """All of them, the table's own first."""
+    left_out: tuple[LeftOut, ...]
+
+    @property
+    def n(self) -> int:
+        return len(self.rows)
+
+    @property
+    def usable(self) -> tuple[Feature, ...]:
+        """The features that are not excluded. There is at least one."""
+        return tuple(feature for feature in self.features if feature.excluded is None)
+
+    @property
+    def data(self) -> Data:
+        """The `data` part of a result."""
+        return Data(
+            source=self.table.source,
+            fingerprint=self.table.fingerprint,
+            n=self.n,
+            left_out=list(self.left_out),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Every row of another table, read by stored rules."""
+
+    features: tuple[Feature, ...]
+    """In the order of the rules."""
+    unseen: dict[str, int]
+    """For each column that has some, how many cells hold a level not seen before."""
+    notes: tuple[Note, ...]
