@@ -1,0 +1,116 @@
+"""Models on the Hugging Face hub. Everything after this module reads a local folder."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+from occam import progress
+from occam.errors import InputError, OccamError, suggest
+from probing.encoder.chatter import first_line, muted_logger
+from probing.encoder.checkpoint import CONFIG, file_names, model_files, weight_files
+from probing.encoder.names import SHORT_NAMES
+from probing.encoder.records import Encoder
+
+TIMEOUT_SECONDS = 10  # a network that swallows packets must not look like a hang
+_UNKNOWN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+def config_folder(name: str, repo: str) -> Path:
+    """The folder that holds a repository's config. Its name is the commit.
+
+    A model that was downloaded before stays at its commit, and the hub is not asked.
+    """
+    with _explained(name):
+        found = hub.try_to_load_from_cache(repo, CONFIG)
+        if not isinstance(found, str):
+            # hf_hub_download alone would retry for a long time where there is no network.
+            hub.get_hf_file_metadata(hub.hf_hub_url(repo, CONFIG), timeout=TIMEOUT_SECONDS)
+            found = hub.hf_hub_download(repo, CONFIG)
+    return Path(found).parent
+
+
+def model_folder(encoder: Encoder) -> Path:
+    """The folder with the encoder's weights and tokenizer, downloaded if they are not there."""
+    config = hub.try_to_load_from_cache(encoder.source, CONFIG, revision=encoder.revision)
+    present = file_names(Path(config).parent) if isinstance(config, str) else []
+    try:
+        sizes = _file_sizes(encoder)
+    except InputError:
+        if isinstance(config, str) and weight_files(present):
+            return Path(config).parent
+        raise
+    absent = [name for name in model_files(sizes) if name not in present]
+    if absent:
+        _download(encoder, {name: sizes[name] for name in absent})
+    with _explained(encoder.name):
+        return Path(hub.hf_hub_download(encoder.source, CONFIG, revision=encoder.revision)).parent
+
+
+def _file_sizes(encoder: Encoder) -> dict[str, int]:
+    with _explained(encoder.name):
+        info = hub.model_info(
+            encoder.source, revision=encoder.revision, files_metadata=True, timeout=TIMEOUT_SECONDS
+        )
+    return {file.rfilename: file.size or 0 for file in info.siblings or ()}
+
+
+def _download(encoder: Encoder, sizes: dict[str, int]) -> None:
+    from tqdm.std import tqdm
+
+    total = sum(sizes.values())
+    label = f"Downloading {encoder.name}" + (f" ({total / 1e6:,.0f} MB)" if total >= 1e6 else "")
+    with progress.stage(label, total or None) as advance, _explained(encoder.name):
+
+        class Bar(tqdm):  # type: ignore[misc]
+            def __init__(self, *args: object, **kwargs: object) -> None:
+                super().__init__(disable=True)
+
+            def update(self, n: float | None = 1) -> None:
+                advance(n or 0)
+
+        for name in sizes:
+            hub.hf_hub_download(encoder.source, name, revision=encoder.revision, tqdm_class=Bar)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """The hub's failures as one line. Its HTTP client's own errors share no base with them."""
+    try:
+        with muted_logger(logging.getLogger("huggingface_hub")):
+            yield
+    except Exception as error:
+        raise _explanation(name, error) from error
+
+
+def _explanation(name: str, error: Exception) -> OccamError:
+    if isinstance(error, errors.GatedRepoError):
+        return InputError(
+            f"--model {name} is gated. Accept its terms on the hub, then run `hf auth login`."
+        )
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return InputError(
+            f"--model {name}: its hub repository has no {CONFIG}. Name a transformers model."
+        )
+    refused = isinstance(error, errors.HfHubHTTPError) and error.response.status_code in _UNKNOWN
+    if refused or isinstance(error, errors.HFValidationError):
+        return InputError(
+            f"--model {name} is not a short name, a folder, or a hub model that you can read. "
+            + suggest(name, SHORT_NAMES)
+        )
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+        return OccamError(
+            f"--model {name} could not be saved: {error.strerror}. "
+            "Set HF_HOME to a writable folder with room for it."
+        )
+    offline = isinstance(error, errors.OfflineModeIsEnabled)
+    cause = "HF_HUB_OFFLINE is set" if offline else f"the hub did not answer ({first_line(error)})"
+    maybe_mistyped = "/" not in name and name.casefold() not in SHORT_NAMES
+    return InputError(
+        f"--model {name} is not downloaded, and {cause}. Run once online, or name a local folder."
+        + (f" {suggest(name, SHORT_NAMES)}" if maybe_mistyped else "")
+    )

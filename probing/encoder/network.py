@@ -1,0 +1,163 @@
+"""Running any model as far as a given layer.
+
+Layer k is `hidden_states[k]` of the full pass. Short of the last, that is what block k is handed,
+so a hook can take it there and end the pass, and no final norm is applied where it should not be.
+Rather than keep a list of architectures, we try each model on a sample: one that keeps its states
+elsewhere runs in full, and one that padding disturbs is never padded.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from occam.errors import InputError
+from probing.encoder.alignment import Reach
+from probing.encoder.batches import Inputs, model_inputs
+from probing.encoder.chatter import first_line
+from probing.encoder.pieces import Frame, Splitter
+from probing.encoder.records import Encoder
+
+State = Float[Tensor, "batch length width"]
+
+RELATIVE_WINDOW = 512  # T5 and XLNet have no last position, but were trained on this many tokens
+_SAMPLE = "a b c d e f g h i j k l"
+_SAMPLE_PIECES = 8
+_ROUNDING = {torch.float32: 1e-4, torch.bfloat16: 3e-2}  # relative, after a deep stack
+
+
+class _DeepEnough(Exception):  # noqa: N818
+    """Ends a forward pass."""
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """The blocks whose inputs, call by call, are the hidden states."""
+
+    blocks: nn.ModuleList
+    time_major: bool  # as in XLNet
+
+    def state(self, handed: Tensor) -> State:
+        return handed.transpose(0, 1) if self.time_major else handed
+
+
+class Network:
+    def __init__(
+        self, encoder: Encoder, model: nn.Module, splitter: Splitter, dtype: torch.dtype
+    ) -> None:
+        self._model, self._depth = model, encoder.depth
+        self.device = next(model.parameters()).device
+        takes_cache = "use_cache" in inspect.signature(model.forward).parameters
+        self._options = {"return_dict": True} | ({"use_cache": False} if takes_cache else {})
+        self.window = _window(model)
+        room = self.window - len(splitter.frame)
+        sample = next(splitter.split([_SAMPLE])).ids[: min(_SAMPLE_PIECES, room)]
+        try:
+            self._stack, causal, self.can_pad = self._try_out(
+                encoder, sample, splitter.frame, _ROUNDING[dtype]
+            )
+        except (ValueError, TypeError, AttributeError, IndexError) as error:
+            raise InputError(
+                f"--model {encoder.name} does not give a vector for each token and layer from "
+                f"text alone ({first_line(error)}). Name a text model, such as bert-base."
+            ) from error
+        self.reach = Reach(room, causal)
+
+    def states(self, inputs: Inputs, layers: Collection[int]) -> dict[int, State]:
+        if self._stack is None:
+            every = self._forward(inputs, output_hidden_states=True).hidden_states
+            length = inputs["input_ids"].shape[1]
+            return {layer: every[layer][:, :length] for layer in layers}
+        stack, found = self._stack, {}
+        calls = iter(range(self._depth))
+
+        def take(handed: Tensor) -> None:
+            layer = next(calls)
+            if layer in layers:
+                found[layer] = stack.state(handed)[:, : inputs["input_ids"].shape[1]]
+            if layer == max(layers):
+                raise _DeepEnough
+
+        with _tapped(stack.blocks, take), suppress(_DeepEnough):
+            found[self._depth] = self._forward(inputs, output_hidden_states=False)[0]
+        return found
+
+    def _forward(self, inputs: Inputs, *, output_hidden_states: bool) -> Any:
+        moved = {name: tensor.to(self.device) for name, tensor in inputs.items()}
+        with torch.inference_mode():
+            return self._model(**moved, **self._options, output_hidden_states=output_hidden_states)
+
+    def _try_out(
+        self, encoder: Encoder, sample: np.ndarray, frame: Frame, rounding: float
+    ) -> tuple[_Stack | None, bool, bool]:
+        """Its stack, whether it is causal, and whether it can be padded."""
+        short = sample[: len(sample) // 2]
+        inputs = model_inputs([sample, short], frame)
+        lists = [each for each in self._model.modules() if isinstance(each, nn.ModuleList)]
+        handed: list[list[Tensor]] = [[] for _ in lists]
+        with ExitStack() as hooks:
+            for blocks, seen in zip(lists, handed, strict=True):
+                hooks.enter_context(_tapped(blocks, seen.append, copy=True))
+            output = self._forward(inputs, output_hidden_states=True)
+        shape = (*inputs["input_ids"].shape, encoder.width)
+        states = [state[:, : shape[1]] for state in output.hidden_states]
+        if len(states) != encoder.depth + 1 or any(state.shape != shape for state in states):
+            raise ValueError(f"its config promises {encoder.depth} layers of {encoder.width}")
+        stack = _find_stack(lists, handed, states) if torch.equal(output[0], states[-1]) else None
+        alone = self._forward(model_inputs([short], frame), output_hidden_states=True)
+        expected = alone.hidden_states[-1][0, : len(frame.before) + len(short)].float()
+        continued, padded = states[-1][:, : len(expected)].float()
+        tolerance = rounding * expected.norm()
+        return (
+            stack,
+            bool((continued - expected).norm() <= tolerance),
+            bool((padded - expected).norm() <= tolerance),
+        )
+
+
+def _find_stack(
+    lists: Sequence[nn.ModuleList], handed: Sequence[Sequence[Tensor]], states: Sequence[State]
+) -> _Stack | None:
+    length = states[0].shape[1]
+    for blocks, seen in zip(lists, handed, strict=True):
+        if len(seen) != len(states) - 1 or any(each.ndim != states[0].ndim for each in seen):
+            continue
+        for stack in (_Stack(blocks, time_major=False), _Stack(blocks, time_major=True)):
+            if all(map(torch.equal, (stack.state(each)[:, :length] for each in seen), states)):
+                return stack
+    return None
+
+
+@contextmanager
+def _tapped(
+    blocks: nn.ModuleList, take: Callable[[Tensor], None], *, copy: bool = False
+) -> Iterator[None]:
+    """Pass to `take` the first tensor that each block is called with."""
+
+    def hook(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        handed = args[0] if args else kwargs.get("hidden_states")
+        if isinstance(handed, Tensor):
+            take(handed.clone() if copy else handed)
+
+    with ExitStack() as hooks:
+        for block in blocks.children():
+            hooks.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
+        yield
+
+
+def _window(model: nn.Module) -> int:
+    """The most tokens that the model takes at once."""
+    config: Any = model.config
+    text = config if hasattr(config, "num_hidden_layers") else config.get_text_config()
+    positions = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", 0)
+    if positions <= 0:
+        return RELATIVE_WINDOW
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)  # RoBERTa counts from it: 514 rows, 512 tokens
+    return int(positions if padding is None else positions - padding - 1)
