@@ -12,7 +12,7 @@ from occam.errors import InputError, suggest
 from occam.result import Note
 from occam.tables.cells import Cells
 
-BATCH_CELLS = 4_000_000  # about 150 MB of text, however many rows there are
+BATCH_CELLS = 1_000_000  # about 100 MB of text, however many rows there are
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Dialect:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Cells of text files are strings, untrimmed, and null where empty. Others keep their types."""
+    """Cells are untrimmed strings, except that those of Parquet and of frames keep their types."""
 
     source: str
     names: tuple[str, ...]
@@ -62,25 +62,31 @@ class Table:
         raise InputError(f"{flag}{self.source} has no column {name!r}. {suggest(name, self.names)}")
 
     def column(self, name: str) -> pl.Series:
-        return self.frame([name]).to_series()
+        return self.columns([self.find(name)])[0]
 
-    def frame(self, names: Sequence[str] | None = None, *, head: int | None = None) -> pl.DataFrame:
-        """Some or all of the columns; with `head`, only their first rows."""
-        chosen = self.names if names is None else [self.find(name) for name in names]
-        blocks = self.blocks(chosen)
-        return pl.concat(blocks) if head is None else next(blocks).head(head)
+    def columns(
+        self, names: Sequence[str], start: int = 0, stop: int | None = None
+    ) -> list[pl.Series]:
+        """These columns, from row `start` up to row `stop`."""
+        stop = len(self) if stop is None else min(stop, len(self))
+        columns = self.cells.read([self._positions[name] for name in names], start, stop)
+        return [column.alias(name) for column, name in zip(columns, names, strict=True)]
 
-    def blocks(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """These columns, some rows at a time."""
-        for block in self.cells.blocks([self._positions[name] for name in names]):
-            block.columns = list(names)
-            yield block
+    def frame(self, names: Sequence[str] | None = None) -> pl.DataFrame:
+        """Some or all of the columns, all in memory at once."""
+        return pl.DataFrame(self.columns(self.names if names is None else names))
 
-    def batches(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def batches(self, names: Sequence[str]) -> Iterator[list[pl.Series]]:
         """All rows, some of these columns at a time."""
         step = max(1, BATCH_CELLS // len(self))
         for start in range(0, len(names), step):
-            yield self.frame(names[start : start + step])
+            yield self.columns(names[start : start + step])
+
+    def blocks(self, names: Sequence[str]) -> Iterator[list[pl.Series]]:
+        """These columns, some rows at a time."""
+        step = max(1, BATCH_CELLS // len(names))
+        for start in range(0, len(self), step):
+            yield self.columns(names, start, start + step)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

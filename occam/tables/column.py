@@ -1,0 +1,128 @@
+"""A column on its way from cells to values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from occam.tables.frames import as_text
+from occam.tables.rules import ColumnRule, DecimalMark
+from occam.tables.table import Table
+
+_SAMPLE_CELLS = 20_000
+# Numbers that only one decimal mark explains: not three digits after it, or the other mark before.
+_PROOF = r"^\W{{0,3}}(?:\d+{0}(?:\d{{1,2}}|\d{{4,}})|(?:0|\d{{4,}}|\d+(?:{1}\d{{3}})+){0}\d+)"
+_TAIL = r"(?:[eE][-+]?\d+)?[^\d.,]{0,4}$"
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """Some cells, each different text once: they are parsed one by one."""
+
+    texts: list[str]
+    index: NDArray[np.intp]
+    """For each cell, which text it has."""
+
+    @classmethod
+    def of(cls, cells: pl.Series) -> "Distinct":
+        listed = as_text(cells).to_list()
+        places = {text: at for at, text in enumerate(dict.fromkeys(listed))}
+        index = np.fromiter(map(places.__getitem__, listed), np.intp, len(listed))
+        return cls([text.strip() for text in places], index)
+
+    @cached_property
+    def counts(self) -> list[int]:
+        return np.bincount(self.index).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    table: Table
+    name: str
+    cells: pl.Series
+    plain: NDArray[np.float64]
+    """The cells that are bare numbers with the decimal mark `decimal`; NaN for the others."""
+    decimal: DecimalMark
+    decimal_is_proved: bool
+    """Whether some number in the table can only be read with that mark."""
+
+    @cached_property
+    def distinct(self) -> Distinct:
+        return Distinct.of(self.cells)
+
+    def cell(self, row: int) -> str:
+        value = self.cells[row]
+        return "" if value is None else str(value).strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A column read by `rule`: `values` of numbers and dates, `codes` of levels."""
+
+    rule: ColumnRule
+    values: NDArray[np.float64] | None = None
+    codes: NDArray[np.int32] | None = None
+    unreadable: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    """Rows that are missing because of a typo or a typed remark."""
+    remarks: tuple[tuple[str, str], ...] = ()
+    """What was assumed: a note's code, and its words."""
+
+
+def columns_of(
+    table: Table, names: Sequence[str], decimal: DecimalMark | None = None
+) -> Iterator[Column]:
+    """Bare numbers are parsed for many columns at once, since a table may have thousands.
+
+    `decimal` is the mark to assume in a file that proves none and is not comma-separated.
+    """
+    proved, likely = _decimal_mark(table)
+    assumed = decimal if table.dialect and table.dialect.sep != "," else None
+    mark = proved or likely or assumed or "."
+    for batch in table.batches(names):
+        texts = [cells for cells in batch if cells.dtype == pl.String]
+        parsed = iter(
+            _bare_numbers(pl.concat(texts), mark).reshape(len(texts), -1) if texts else ()
+        )
+        for cells in batch:
+            plain = next(parsed).copy() if cells.dtype == pl.String else _own_numbers(cells)
+            plain[np.isinf(plain)] = np.nan
+            yield Column(table, cells.name, cells, plain, mark, proved is not None)
+
+
+def _decimal_mark(table: Table) -> tuple[DecimalMark | None, DecimalMark | None]:
+    """The mark that the first rows prove, and the one that they make likely."""
+    names = table.names[:: len(table.names) // 1000 + 1]
+    sample = table.columns(names, 0, _SAMPLE_CELLS // len(names))
+    texts = [cells for cells in sample if cells.dtype == pl.String]
+    cells = pl.concat(texts).str.strip_chars() if texts else pl.Series(dtype=pl.String)
+    points = cells.str.contains(_PROOF.format(r"\.", ",") + _TAIL).sum()
+    commas = cells.str.contains(_PROOF.format(",", r"\.") + _TAIL).sum()
+    if table.dialect is None:  # its true numbers have a point, whatever its text has
+        return ("." if points > commas else None), None
+    if points != commas:
+        return ("." if points > commas else ","), None
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    semicolons = table.dialect.sep == ";" and cells.str.contains(r"^-?\d+,\d+$").any()
+    return None, "," if semicolons else None
+
+
+def _bare_numbers(cells: pl.Series, decimal: DecimalMark) -> NDArray[np.float64]:
+    text = pl.first().str.strip_chars()
+    if decimal == ",":
+        text = text.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+    return cells.to_frame().select(text.cast(pl.Float64, strict=False)).to_series().to_numpy()
+
+
+def _own_numbers(cells: pl.Series) -> NDArray[np.float64]:
+    if cells.dtype == pl.Duration:
+        return np.array(cells.dt.total_microseconds().to_numpy() / 3.6e9)  # hours, like `1:30`
+    if not cells.dtype.is_numeric():
+        return np.full(len(cells), np.nan)
+    return (
+        np.array(cells.to_numpy(), dtype=np.float64)
+        if cells.dtype.is_float()
+        else np.array(cells.cast(pl.Float64).to_numpy())
+    )

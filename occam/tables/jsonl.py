@@ -1,0 +1,101 @@
+"""Reading JSON Lines: one object a row. A JSON array of objects is read too."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from occam import limits
+from occam.errors import InputError
+from occam.tables.cells import END, TextCells
+from occam.tables.lines import open_lines
+from occam.tables.names import column_names
+from occam.tables.source import Source
+from occam.tables.table import Dialect, Table
+
+_START = re.compile(r'\s*(?:\[\s*)?\{\s*["}]')
+_BLOCK_ROWS = 1000
+_UNWRITABLE = re.compile(f"[{END}\ud800-\udfff]")
+# Numbers stay as they were written.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+
+def looks_like_json(start: str) -> bool:
+    return bool(_START.match(start))
+
+
+def read_jsonl(source: Source, dialect: Dialect) -> Table:
+    cells, numbers = TextCells(), []
+    keys: dict[str, None] = {}
+    with open_lines(source, dialect) as lines:
+        first = next(each for each in enumerate(lines, 1) if each[1].strip())
+        is_array = first[1].lstrip().startswith("[")
+        records = (_array if is_array else _lines)(first, lines, source.name)
+        while block := list(islice(records, _BLOCK_ROWS)):
+            for number, record in block:
+                keys.update(dict.fromkeys(record))
+                numbers.append(number)
+            limits.COLUMNS.check(len(keys), source.name)
+            limits.INPUT_BYTES.check(len(keys) * len(numbers), f"{source.name}, as a table,")
+            cells.append([[record.get(key, "") for key in keys] for _, record in block])
+    if not keys:
+        raise InputError(f"{source.name} is empty: its objects have no keys.")
+    names, notes = column_names(list(keys), source.name)
+    return Table(
+        source=source.name,
+        names=names,
+        cells=cells,
+        lines=np.array(numbers, dtype=np.int64),
+        fingerprint=source.fingerprint,
+        notes=tuple(notes),
+        line_word="record" if is_array else "line",
+    )
+
+
+def _lines(
+    first: tuple[int, str], rest: Iterator[str], name: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    for number, line in enumerate(chain([first[1]], rest), first[0]):
+        if line.strip():
+            record = _parse(line.rstrip(), name, number)
+            yield number, _flat(record, f"{name}, line {number}", "\\u" in line)
+
+
+def _array(
+    first: tuple[int, str], rest: Iterator[str], name: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    for number, record in enumerate(_parse(first[1] + "".join(rest), name, first[0]), 1):
+        yield number, _flat(record, f"{name}, record {number}", True)
+
+
+def _parse(text: str, name: str, line: int) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        cause, line = error.msg, line + error.lineno - 1
+    except RecursionError:
+        cause = "nested too deeply"
+    raise InputError(f"{name}, line {line}: not JSON ({cause}). Give one whole object a line.")
+
+
+def _flat(record: object, place: str, has_escapes: bool) -> dict[str, str]:
+    if not isinstance(record, dict):
+        raise InputError(f'{place}: not an object. Give each row as {{"column": value, ...}}.')
+    cells = dict(_leaves(record, ""))
+    if has_escapes and any(map(_UNWRITABLE.search, chain(cells, cells.values()))):
+        raise InputError(f"{place}: a NUL or half of a surrogate pair in a string. Remove it.")
+    return cells
+
+
+def _leaves(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    """An object within an object gives columns named `outer.inner`."""
+    for key, value in record.items():
+        if isinstance(value, str):
+            yield prefix + key, value
+        elif isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, "" if value is None else json.dumps(value, ensure_ascii=False)

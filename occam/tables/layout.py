@@ -1,0 +1,136 @@
+"""Where a table starts among its first rows, and whether it starts with a header."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from occam.tables.dates import split_date
+from occam.tables.missing import is_missing_number
+from occam.tables.numbers import parse_number
+
+Cells = Sequence[str]
+
+_ROWS = 30  # enough to tell a column's kind
+_EDGE_COLUMNS = 60  # in a wide table only this many at each end are asked
+_MAX_TITLES = 50
+_MOSTLY = 0.8
+_COMMENT = ("#", "//", "```")
+_RULE = re.compile(r"[-=_+:| ]*(?:---|===|___)[-=_+:| ]*")
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+
+
+def usual_width(rows: Sequence[Cells]) -> int:
+    """How many cells most rows have. Titles are not counted unless every row is like them."""
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1) or Counter([1])
+    width = max(widths, key=lambda each: widths[each])
+    return width if len(rows[0]) > 1 or widths[width] * 3 >= len(rows) else 1
+
+
+def count_titles(rows: Sequence[Cells], width: int) -> int:
+    """How many rows stand above the table: titles, comments, `Exported on, 3 May`."""
+    usual = sorted(map(_filled, rows))[len(rows) // 2]
+    titles = 0
+    for at, cells in enumerate(rows[: min(_MAX_TITLES, len(rows) - 1)]):
+        if _is_title(cells, width, usual):
+            titles = at + 1
+        elif _filled(cells) >= usual and len(cells) >= width:
+            # Short rows of several cells could be a broken header, unless a header follows them.
+            return at if at > titles and _heads_numbers(cells, rows[at + 1 :]) else titles
+    return titles
+
+
+def _is_title(cells: Cells, width: int, usual: int) -> bool:
+    first = next(cell for cell in cells if cell.strip()).strip()
+    if first.startswith(_COMMENT) and len(cells) != width:
+        return True
+    lone = _filled(cells) == 1 and not is_value(first)
+    return lone and (len(cells) < width or usual > 2 or (usual == 2 and bool(cells[0].strip())))
+
+
+def is_header(first: Cells, body: Sequence[Cells]) -> bool:
+    """Whether the first row differs in kind from the rows below it."""
+    body = [cells for cells in body if len(cells) == len(first)]
+    above = [first[at] for at in _value_columns(len(first), body)]
+    values = [cell for cell in above if is_value(cell)]
+    words = [cell for cell in above if not (is_value(cell) or is_missing_number(cell))]
+    if len(words) >= max(len(values), 1):
+        return True
+    if _ascends(values) and not _ascends([body[0][at] for at in _value_columns(len(first), body)]):
+        return True  # years, wavelengths, or 0, 1, 2, ...
+    recurs = _recurrences(first, body)
+    if words:
+        return not any(recurs)
+    return not values and not (recurs and sum(recurs) * 2 > len(recurs))
+
+
+def continues_header(second: Cells, body: Sequence[Cells]) -> bool:
+    """Whether the row below the header holds units or more names, and no values."""
+    above = [second[at] for at in _value_columns(len(second), body)]
+    words = [cell for cell in above if not is_missing_number(cell)]
+    return len(words) >= 2 and not any(map(is_value, above))
+
+
+def is_decoration(cells: Cells, width: int) -> bool:
+    """A rule of dashes, or a comment that has not the table's width."""
+    comment = len(cells) != width and cells[0].lstrip().startswith(_COMMENT)
+    return comment or all(_RULE.fullmatch(cell) for cell in cells if cell.strip())
+
+
+def is_total(last: Cells, before: Sequence[Cells]) -> bool:
+    """Whether the last row is labelled as a sum, in a way that no row before it is."""
+    at, label = next((at, cell) for at, cell in enumerate(last) if cell.strip())
+    others = [cell for cell in last[at + 1 :] if not is_missing_number(cell)]
+    return (
+        bool(_TOTAL.fullmatch(label.strip()) and others and before)
+        and all(map(is_value, others))
+        and not any(cells[at] == label for cells in before)
+    )
+
+
+def _heads_numbers(first: Cells, body: Sequence[Cells]) -> bool:
+    above = [first[at] for at in _value_columns(len(first), body)]
+    return bool(above) and not any(is_value(cell) or is_missing_number(cell) for cell in above)
+
+
+def _value_columns(width: int, body: Sequence[Cells]) -> list[int]:
+    """The columns that hold numbers or dates."""
+    rows = [cells for cells in body[:_ROWS] if len(cells) >= width]
+    found = []
+    for at in _asked(width):
+        kinds = [is_value(cells[at]) for cells in rows if not is_missing_number(cells[at])]
+        if kinds and sum(kinds) >= _MOSTLY * len(kinds):
+            found.append(at)
+    return found
+
+
+def _recurrences(first: Cells, body: Sequence[Cells]) -> list[bool]:
+    """For each column of repeating labels, whether the first row's cell is one of them."""
+    found = []
+    for at in sorted(set(_asked(len(first))) - set(_value_columns(len(first), body))):
+        labels = {cells[at].strip() for cells in body if cells != first}
+        if first[at].strip() and len(labels) * 2 <= len(body):
+            found.append(first[at].strip() in labels)
+    return found
+
+
+def _asked(width: int) -> list[int]:
+    return [at for at in range(width) if min(at, width - 1 - at) < _EDGE_COLUMNS]
+
+
+def _ascends(cells: Cells) -> bool:
+    """Whether these are whole numbers that rise in equal steps, or many that rise at all."""
+    numbers = [each.value(".") for each in map(parse_number, cells) if each]
+    steps = [after - before for before, after in pairwise(numbers)]
+    if len(numbers) < max(len(cells), 3) or min(steps) <= 0:
+        return False
+    counts_up = len(set(steps)) == 1 and (numbers[0] == 0 or numbers[0] >= 100)
+    return (counts_up and all(cell.strip().isdecimal() for cell in cells)) or len(numbers) >= 12
+
+
+def is_value(cell: str) -> bool:
+    return parse_number(cell) is not None or split_date(cell.strip()) is not None
+
+
+def _filled(cells: Cells) -> int:
+    return sum(1 for cell in cells if cell.strip())

@@ -1,0 +1,83 @@
+"""A column as dates."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from occam.errors import InputError
+from occam.tables.column import Column, Reading
+from occam.tables.dates import Date, split_compact_date
+from occam.tables.numeric import strays_of
+from occam.tables.rules import DateOrder, DateRule
+from occam.tables.wording import quoted
+
+_MINUTES_A_DAY = 1440
+_OUTVOTED = 0.05  # fewer dates than this in the other order are typos, and more are a conflict
+
+
+def read_dates(
+    column: Column, known: DateRule | None = None, order: DateOrder | None = None
+) -> tuple[Reading, Counter[str]]:
+    """The column as days since 1970, and the texts that are neither dates nor missing marks.
+
+    `order` settles day and month where the column does not.
+    """
+    cells = column.distinct
+    dates = [split_compact_date(text) for text in cells.texts]
+    order = _order(column, dates, order or (known.order if known else None))
+    offsets = Counter(each.utc_offset for each in dates if each and each.utc_offset is not None)
+    offset = max(sorted(offsets), key=lambda each: offsets[each], default=None)
+    offset = known.utc_offset if known and known.utc_offset is not None else offset
+    days = np.array([_days(each, order, offset) for each in dates], dtype=np.float64)
+    unreadable, strays = strays_of(cells, np.isnan(days))
+    rule = DateRule(order=order, utc_offset=offset, has_time=bool(np.any(days % 1 > 0)))
+    return Reading(rule, days[cells.index], unreadable=unreadable), strays
+
+
+def _days(date: Date | None, order: DateOrder | None, offset: int | None) -> float:
+    days = date.days(order) if date else None
+    if date is None or days is None:
+        return np.nan
+    if date.utc_offset is None or offset is None:
+        return days
+    return days + (offset - date.utc_offset) / _MINUTES_A_DAY
+
+
+def _order(
+    column: Column, dates: Sequence[Date | None], given: DateOrder | None
+) -> DateOrder | None:
+    local = {at: date for at, date in enumerate(dates) if date and len(date.orders) > 1}
+    if not local:
+        return given
+    orders: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+    fits = {
+        order: {at for at, date in local.items() if date.days(order) is not None}
+        for order in orders
+    }
+    most = max(map(len, fits.values()))
+    if given and len(fits[given]) == most:
+        return given
+    # Year-first with two digits is rare, and reads most day-first dates too.
+    best = [order for order in orders[:2] if len(fits[order]) == most] or [orders[2]]
+    others = (fits["dmy"] | fits["mdy"]) - fits[best[0]]
+    if best != ["ymd"] and len(others) > max(_OUTVOTED * most, len(best) == 1):
+        mine = min(fits[best[0]] - fits["dmy" if best[0] == "mdy" else "mdy"])
+        raise InputError(
+            f"{column.table.source}, column {column.name!r}: {_shown(column, mine)} and "
+            f"{_shown(column, min(others))} put day and month in different orders. "
+            "Write the dates as 2024-03-31, or leave the column out with --exclude."
+        )
+    differing = (at for at, date in local.items() if date.days("dmy") != date.days("mdy"))
+    doubtful = next(differing, None)
+    if len(best) == 1 or doubtful is None or local[doubtful].dotted:  # nobody writes 03.31.2024
+        return best[0]
+    raise InputError(
+        f"{column.table.source}, column {column.name!r}: {_shown(column, doubtful)} can be read "
+        "day first or month first, and no other date settles it. Pass --date-order dmy or mdy."
+    )
+
+
+def _shown(column: Column, text: int) -> str:
+    row = int(np.argmax(column.distinct.index == text))
+    return f"{quoted(column.cell(row))} on {column.table.place(row)}"

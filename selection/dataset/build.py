@@ -1,0 +1,92 @@
+"""A table and its options into a dataset."""
+
+import numpy as np
+
+from occam.errors import InputError
+from occam.result import LeftOut, Note
+from occam.tables.column import Distinct, columns_of
+from occam.tables.read import read_table
+from occam.tables.separators import separator_name
+from occam.tables.table import Table
+from occam.tables.wording import counted, listed, quoted
+from selection.dataset.copies import exclude_copies
+from selection.dataset.features import make_feature
+from selection.dataset.overrides import Overrides
+from selection.dataset.records import Dataset
+from selection.dataset.remarks import Remarks
+from selection.dataset.repeats import repeat_notes
+from selection.dataset.spec import TableSpec
+from selection.dataset.target import FoundTarget, find_target
+
+
+def load_dataset(spec: TableSpec) -> Dataset:
+    """Read `spec.data`, and make it ready to fit."""
+    return build_dataset(read_table(spec.data, sep=spec.sep, header=spec.header), spec)
+
+
+def build_dataset(table: Table, spec: TableSpec) -> Dataset:
+    """Make a table ready to fit. The spec's `data`, `sep` and `header` are not used."""
+    _check_width(table)
+    overrides = Overrides.of(spec, table)
+    found = find_target(table, spec, overrides)
+    if found.target.name in overrides.keep:
+        raise InputError(
+            f"--keep: {found.target.name!r} is the target. Name another target with --target."
+        )
+    remarks = Remarks()
+    remarks.add_reading(found.column, found.reading)
+    features = []
+    for column in columns_of(table, [name for name in table.names if name != found.target.name]):
+        feature, reading = make_feature(column, found.rows, overrides)
+        remarks.add_reading(column, reading)
+        features.append(feature)
+    features = exclude_copies(features)
+    for feature in features:
+        remarks.add_missing(feature)
+    usable = [feature for feature in features if feature.excluded is None]
+    if not usable:
+        reasons = [f"{feature.name!r}: {feature.excluded}" for feature in features]
+        raise InputError(
+            f"{table.source} has no column that could explain {found.target.name!r} "
+            f"({listed(reasons, '; ')}). --keep takes a column in."
+        )
+    missing = len(table) - len(found.rows)
+    return Dataset(
+        table=table,
+        rows=found.rows,
+        target=found.target,
+        features=tuple(features),
+        notes=(
+            *table.notes,
+            *found.notes,
+            *_missing_target_notes(found),
+            *remarks.notes(),
+            *repeat_notes(usable, found.target),
+        ),
+        left_out=(LeftOut(reason="missing target", count=missing),) if missing else (),
+    )
+
+
+def _check_width(table: Table) -> None:
+    if len(table.names) == 1:
+        hint = ""
+        if table.dialect:
+            hint = f" If no {separator_name(table.dialect.sep)} separates its cells, pass --sep."
+        raise InputError(
+            f"{table.source} has one column, {quoted(table.names[0])}, and a target needs "
+            f"features beside it.{hint}"
+        )
+
+
+def _missing_target_notes(found: FoundTarget) -> list[Note]:
+    table = found.column.table
+    if len(found.rows) == len(table):
+        return []
+    rows = np.setdiff1d(np.arange(len(table)), found.rows)
+    marks = Distinct.of(found.column.cells.gather(rows)).texts
+    shown = listed([quoted(mark) if mark else "blank" for mark in dict.fromkeys(marks)])
+    message = (
+        f"Left out {counted(len(rows), 'row')} whose target {found.target.name!r} is missing "
+        f"({shown}), the first on {table.place(int(rows[0]))}."
+    )
+    return [Note(code="missing_target", message=message)]

@@ -1,0 +1,172 @@
+"""Columns that repeat another: in other units, rounded, or under other labels."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from selection.dataset.records import Feature
+
+Floats = NDArray[np.float64]
+
+EXACT = 1e-4  # standard deviations: what six significant digits, or float32, can be off by
+COARSEST_STEP = 0.35  # standard deviations; coarser rounding loses over 1% of the variance
+MIN_DISTINCT = 10  # fewer values can line up by chance
+SKETCH_SIZE = 32
+_BLOCK = 256  # columns whose sketches are compared with all others at once
+_MAX_TRIES = 8  # a spectrum has hundreds of close neighbours, and a copy would be among the closest
+
+
+@dataclass(frozen=True)
+class _Scaled:
+    """A numeric feature's summary."""
+
+    feature: Feature
+    size: float
+    centre: float
+    spread: float
+    distinct: int
+    step: float
+    """How finely it may have been rounded, in standard deviations; 0 if that is no excuse."""
+
+    @classmethod
+    def of(cls, feature: Feature) -> "_Scaled":
+        assert feature.values is not None
+        present = np.sort(feature.values[~np.isnan(feature.values)])
+        size = float(max(-present[0], present[-1]))
+        present /= size  # so that squares neither overflow nor vanish
+        gaps, spread = np.diff(present), float(present.std())
+        gaps = gaps[gaps > 0]
+        step = float(gaps.min()) / spread
+        excused = step <= COARSEST_STEP and len(gaps) + 1 >= MIN_DISTINCT
+        return cls(feature, size, float(present.mean()), spread, len(gaps) + 1, step * excused)
+
+    def scores(self) -> Floats:
+        assert self.feature.values is not None
+        return (self.feature.values / self.size - self.centre) / self.spread
+
+
+def exclude_copies(features: Sequence[Feature]) -> list[Feature]:
+    """Of each set of copies one stays: one named by `--keep`, else the finest, else by name."""
+    usable = [feature for feature in features if feature.excluded is None]
+    scaled = [_Scaled.of(feature) for feature in usable if feature.values is not None]
+    scaled.sort(key=lambda each: _preference(each.feature, each.distinct))
+    reasons = dict(_rescaled(scaled))
+    sizes = {len(feature.levels) for feature in usable if feature.codes is not None}
+    coded = [feature for feature in usable if feature.codes is not None] + [
+        each.feature
+        for each in scaled
+        if each.feature.type == "numeric"
+        and each.feature.name not in reasons
+        and not sizes.isdisjoint((each.distinct, each.distinct + 1))  # one more, for missing
+    ]
+    relabelled = dict(_relabelled(sorted(coded, key=_preference)))
+    for name, (original, _) in reasons.items():
+        if original in relabelled:
+            reasons[name] = relabelled[original][0], "a copy of {!r} under other labels"
+    reasons |= relabelled
+    return [
+        replace(
+            each,
+            values=None,
+            codes=None,
+            excluded=reasons[each.name][1].format(reasons[each.name][0]),
+        )
+        if each.name in reasons
+        else each
+        for each in features
+    ]
+
+
+def _preference(feature: Feature, distinct: int = 0) -> tuple[bool, bool, int, int, str]:
+    # A date has calendar terms, and categories can take any shape.
+    return not feature.forced, feature.type == "numeric", -distinct, len(feature.name), feature.name
+
+
+def _rescaled(scaled: Sequence[_Scaled]) -> Iterator[tuple[str, tuple[str, str]]]:
+    """For each copy: its name, its original's, and the reason with a place for that."""
+    if len(scaled) < 2:
+        return
+    sketches = _sketches(scaled)
+    # Rounding to a step s moves a unit vector by s / sqrt(12), so 1 - cos is about s^2 / 24.
+    # Six times that leaves room for the sketch's own error.
+    slack = np.array([each.step**2 / 4 + 1e-6 for each in scaled], dtype=np.float32)
+    stays = np.ones(len(scaled), dtype=bool)
+    for start in range(0, len(scaled), _BLOCK):
+        stop = min(start + _BLOCK, len(scaled))
+        cosines = np.abs(sketches[start:stop] @ sketches[:stop].T)
+        for at, cosine in enumerate(cosines, start):
+            near = np.flatnonzero(cosine[:at] + slack[:at] >= 1 - slack[at])
+            if not len(near) or scaled[at].feature.forced:
+                continue
+            near = near[stays[near]]
+            for other in sorted(near[np.argsort(-cosine[near], kind="stable")[:_MAX_TRIES]]):
+                if reason := _relation(scaled[other], scaled[at]):
+                    stays[at] = False
+                    yield scaled[at].feature.name, (scaled[other].feature.name, reason)
+                    break
+
+
+def _sketches(scaled: Sequence[_Scaled]) -> NDArray[np.float32]:
+    """Count sketches: short vectors that keep the angles between columns."""
+    n = len(scaled[0].scores())
+    weights, buckets = np.random.default_rng(0).choice([-1.0, 1.0], n), np.arange(n) % SKETCH_SIZE
+    sketches = np.empty((len(scaled), SKETCH_SIZE))
+    for sketch, each in zip(sketches, scaled, strict=True):
+        scores = each.scores()
+        scores[np.isnan(scores)] = 0
+        sketch[:] = np.bincount(buckets, scores * weights, SKETCH_SIZE)
+    lengths = np.maximum(np.linalg.norm(sketches, axis=1, keepdims=True), 1e-300)
+    return np.asarray(sketches / lengths, dtype=np.float32)
+
+
+def _relation(original: _Scaled, copy: _Scaled) -> str | None:
+    x, y = original.scores(), copy.scores()
+    present = ~np.isnan(x)
+    if not np.array_equal(present, ~np.isnan(y)):
+        return None
+    x, y = x[present], y[present]
+    y *= np.sign(x @ y)
+    worst = np.abs(y - x * (x @ y) / len(x)).max()
+    if worst <= EXACT:
+        assert original.feature.values is not None
+        assert copy.feature.values is not None
+        same = np.array_equal(original.feature.values, copy.feature.values, equal_nan=True)
+        return "a copy of {!r}" if same else "a copy of {!r} on another scale"
+    # Each is off by at most half a step; the fitted line may be off by half as much again.
+    if worst <= 0.75 * (original.step + copy.step) and _is_rounding(x, y, original, copy):
+        return "a copy of {!r} on another scale, up to rounding"
+    return None
+
+
+def _is_rounding(x: Floats, y: Floats, original: _Scaled, copy: _Scaled) -> bool:
+    """Rounding never reverses two rows' order, whereas noise does."""
+    order = np.lexsort((y, x))
+    x_steps, y_steps = np.diff(x[order]), np.diff(y[order])
+    if np.any(y_steps < 0):
+        return False
+    # On one grid, as with `a` and `a + flag`, the difference is information.
+    one_grid = np.isclose(original.step, copy.step, rtol=0.05)
+    return not (one_grid and np.any((x_steps == 0) & (y_steps > 0)))
+
+
+def _relabelled(features: Sequence[Feature]) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Columns that group the rows exactly as a categorical column, or a kept one, does."""
+    originals: dict[bytes, Feature] = {}
+    for feature in features:
+        original = originals.setdefault(_grouping(feature), feature)
+        categorical = "categorical" in (original.type, feature.type)
+        if original is not feature and categorical and not feature.forced:
+            same = original.levels == feature.levels
+            reason = "a copy of {!r}" if same else "a copy of {!r} under other labels"
+            yield feature.name, (original.name, reason)
+
+
+def _grouping(feature: Feature) -> bytes:
+    """A digest of, for each row, the first row that has the same value."""
+    values = feature.codes if feature.values is None else feature.values
+    assert values is not None
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return hashlib.sha256(first[inverse].tobytes()).digest()

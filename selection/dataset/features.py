@@ -1,0 +1,132 @@
+"""Each column's reading as a feature, excluded or not."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occam.errors import InputError
+from occam.tables.column import Column, Reading
+from occam.tables.infer import infer
+from occam.tables.levels import read_levels
+from occam.tables.numeric import read_numbers
+from occam.tables.rules import DateRule, LevelRule, NumberRule, TextRule
+from occam.tables.wording import quoted
+from selection.dataset.overrides import Overrides
+from selection.dataset.records import Feature, FeatureType
+from selection.dataset.roles import Exclusion, is_code, naming, numbering
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A column over all rows of its table, and why it should not be used, if it should not."""
+
+    reading: Reading
+    exclusion: Exclusion | None = None
+
+
+def type_column(column: Column, overrides: Overrides) -> Typed:
+    """The flags come first, then the column's cells and name."""
+    if column.name in overrides.numeric:
+        return Typed(as_numbers(column, "--numeric"))
+    if column.name in overrides.categorical:
+        return Typed(as_levels(column))
+    reading = infer(column, overrides.date_order)
+    if exclusion := numbering(column, reading):
+        return Typed(reading, exclusion)
+    if is_code(column, reading):
+        reading = read_levels(column, numeric=True)
+    return Typed(reading, naming(column.name, reading))
+
+
+def as_numbers(column: Column, flag: str) -> Reading:
+    reading, _ = read_numbers(column)
+    assert reading.values is not None
+    if np.isnan(reading.values).all():
+        row = int(reading.unreadable[0]) if len(reading.unreadable) else 0
+        raise InputError(
+            f"{flag}: column {column.name!r} of {column.table.source} holds no numbers; "
+            f"{column.table.place(row)} has {quoted(column.cell(row))}. Leave the flag out."
+        )
+    return reading
+
+
+def as_levels(column: Column) -> Reading:
+    reading, strays = read_numbers(column)
+    assert reading.values is not None
+    return read_levels(column, numeric=strays.total() < np.isfinite(reading.values).sum())
+
+
+def make_feature(
+    column: Column, rows: NDArray[np.int64], overrides: Overrides
+) -> tuple[Feature, Reading]:
+    """The feature over `rows`, and the reading of the whole column that it came from."""
+    name, forced = column.name, column.name in overrides.keep
+    if name in overrides.exclude:
+        return _left_out(column, overrides), Reading(TextRule())
+    typed = type_column(column, overrides)
+    reading = restrict(typed.reading, rows)
+    if _only_says_whether_missing(reading):
+        reading = restrict(read_levels(column, numeric=isinstance(reading.rule, NumberRule)), rows)
+    if reason := _constancy(reading):
+        if forced:
+            raise InputError(f"--keep: column {name!r} is {reason}, so no model can use it.")
+        return Feature(name, "constant", reading.rule, excluded=reason), typed.reading
+    if typed.exclusion and not forced:
+        kind, reason = typed.exclusion
+        return Feature(name, kind, TextRule(), excluded=reason), Reading(TextRule())
+    return replace(feature_of(name, reading), forced=forced), typed.reading
+
+
+def feature_of(name: str, reading: Reading) -> Feature:
+    return Feature(name, _type_of(reading), reading.rule, reading.values, reading.codes)
+
+
+def restrict(reading: Reading, rows: NDArray[np.int64]) -> Reading:
+    """Only `rows`, and only the levels that occur in them."""
+    if reading.values is not None:
+        whole = len(rows) == len(reading.values)
+        return reading if whole else replace(reading, values=reading.values[rows])
+    rule = reading.rule
+    assert reading.codes is not None
+    assert isinstance(rule, LevelRule)
+    codes = reading.codes[rows]
+    occurs = np.bincount(codes, minlength=len(rule.levels) + 1) > 0
+    levels = tuple(level for level, kept in zip(rule.levels, occurs, strict=False) if kept)
+    rule = LevelRule(levels=levels, has_missing=bool(occurs[-1]), numeric=rule.numeric)
+    return replace(reading, rule=rule, codes=(np.cumsum(occurs, dtype=np.int32) - 1)[codes])
+
+
+def _left_out(column: Column, overrides: Overrides) -> Feature:
+    try:
+        typed = type_column(column, overrides)
+        kind = typed.exclusion[0] if typed.exclusion else _type_of(typed.reading)
+    except InputError:  # dates in an unsettled order, for which --exclude is a remedy
+        kind = "date"
+    return Feature(column.name, kind, TextRule(), excluded="left out by --exclude")
+
+
+def _type_of(reading: Reading) -> FeatureType:
+    if isinstance(reading.rule, NumberRule):
+        return "numeric"
+    if isinstance(reading.rule, DateRule):
+        return "date"
+    return "categorical" if isinstance(reading.rule, LevelRule) else "text"
+
+
+def _only_says_whether_missing(reading: Reading) -> bool:
+    """A tick box: 1 or blank. Such a column has two levels, and no scale."""
+    values = reading.values
+    if values is None or len(reading.unreadable) or not np.isnan(values).any():
+        return False
+    return bool(np.fmin.reduce(values) == np.fmax.reduce(values))
+
+
+def _constancy(reading: Reading) -> str | None:
+    if reading.values is not None:
+        low, high = np.fmin.reduce(reading.values), np.fmax.reduce(reading.values)
+        return "empty in every row" if np.isnan(low) else "constant" if low == high else None
+    assert isinstance(reading.rule, LevelRule)
+    if not reading.rule.levels:
+        return "empty in every row"
+    return "constant" if len(reading.rule.names) == 1 else None

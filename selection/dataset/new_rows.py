@@ -1,0 +1,37 @@
+"""Reading new rows as the rows of an earlier dataset were read."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from occam.errors import InputError
+from occam.tables.column import columns_of
+from occam.tables.infer import read_by
+from occam.tables.rules import UNSEEN, ColumnRule, NumberRule
+from occam.tables.table import Table
+from selection.dataset.features import feature_of
+from selection.dataset.records import NewRows
+from selection.dataset.remarks import Remarks, cells_at
+
+
+def read_features(table: Table, rules: Mapping[str, ColumnRule]) -> NewRows:
+    """Every row of `table`, by `{feature.name: feature.rule}`. Other columns are ignored."""
+    found = [table.find(name, "The model needs a column that is not there") for name in rules]
+    marks = [rule.decimal for rule in rules.values() if isinstance(rule, NumberRule)]
+    columns = columns_of(table, found, max(sorted(set(marks)), key=marks.count, default=None))
+    remarks, features, unseen = Remarks(), [], {}
+    for column, (name, rule) in zip(columns, rules.items(), strict=True):
+        reading = read_by(column, rule)
+        unreadable = reading.unreadable.tolist()
+        if reading.values is not None and len(unreadable) * 2 > max(len(table), 2):
+            raise InputError(
+                f"{table.source}: the model expects a {rule.kind} in each cell, but "
+                f"{cells_at(column, unreadable)}. Write the column as it was when fitting."
+            )
+        remarks.add_reading(column, reading)
+        if reading.codes is not None and len(rows := np.flatnonzero(reading.codes == UNSEEN)):
+            unseen[name] = len(rows)
+            remarks.add("unseen_levels", cells_at(column, rows.tolist()))
+        features.append(feature_of(name, replace(reading, rule=rule)))
+    return NewRows(tuple(features), unseen, (*table.notes, *remarks.notes()))

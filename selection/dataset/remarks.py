@@ -1,0 +1,56 @@
+"""Notes on how the columns were read: one of each kind, however many columns it concerns."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from occam.result import Note
+from occam.tables.column import Column, Reading
+from occam.tables.rules import LevelRule
+from occam.tables.wording import counted, listed, quoted
+from selection.dataset.records import Feature
+
+_CELLS_A_COLUMN = 3
+_MESSAGES = {
+    "unreadable_cells": "Cells that are not numbers or dates like the rest are read as missing: {}.",
+    "missing_values": "Rows with missing cells are kept, and being missing is modelled: {}.",
+    "unseen_levels": "Some cells hold levels that the model has not seen: {}.",
+}
+
+
+class Remarks:
+    def __init__(self) -> None:
+        self._items: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, code: str, item: str) -> None:
+        self._items[code].append(item)
+
+    def add_reading(self, column: Column, reading: Reading) -> None:
+        for code, remark in reading.remarks:
+            self.add(code, f"Column {column.name!r}: {remark}")
+        if len(reading.unreadable):
+            self.add("unreadable_cells", cells_at(column, reading.unreadable.tolist()))
+
+    def add_missing(self, feature: Feature) -> None:
+        count = 0
+        if feature.values is not None:
+            count = np.count_nonzero(np.isnan(feature.values))
+        elif isinstance(feature.rule, LevelRule) and feature.codes is not None:
+            count = np.count_nonzero(feature.codes == len(feature.rule.levels))
+        if count:
+            self.add("missing_values", f"{feature.name!r} ({counted(int(count), 'cell')})")
+
+    def notes(self) -> list[Note]:
+        return [
+            Note(code=code, message=_MESSAGES.get(code, "{}.").format(listed(items, "; ")))
+            for code, items in self._items.items()
+        ]
+
+
+def cells_at(column: Column, rows: list[int]) -> str:
+    """`'age' has '4o' on line 7`."""
+    shown = [
+        f"{quoted(column.cell(row))} on {column.table.place(row)}" for row in rows[:_CELLS_A_COLUMN]
+    ]
+    more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
+    return f"{column.name!r} has {', '.join(shown)}{more}"

@@ -1,0 +1,109 @@
+"""What a column is for: a measurement, a category, or only a name for its row."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occam.tables.column import Column, Reading
+from occam.tables.names import words
+from occam.tables.rules import LevelRule, NumberRule
+from selection.dataset.records import FeatureType
+
+Exclusion = tuple[FeatureType, str]
+
+MIN_DISTINCT = 10  # fewer values can all differ, or run on, by chance
+DENSE = 0.9  # of a range of whole numbers, each taken once: no measurement does that
+LONG_CODE_DIGITS = 9
+MAX_KIND_LEVELS = 60  # `region` may number states or provinces; with more it is a quantity
+SENTENCE_WORDS = 4
+RARE_TEXTS = 0.3  # stock phrases repeat, whereas many remarks are written only once
+
+_IDENTIFIER = frozenset({"id", "uid", "uuid", "guid", "identifier", "code", "key", "pk", "sku"})
+_IDENTIFIER |= {"zip", "zipcode", "postcode", "fips", "ssn", "isbn", "mrn", "phone"}
+_JOINED_ID = re.compile(r"(?:user|customer|patient|subject|row|record|order|item|case|sample)id")
+_SERIAL = frozenset({"number", "no", "nr", "serial", "row", "rownames", "unnamed"})
+_KIND = frozenset({"type", "category", "cat", "class", "group", "kind", "status", "cluster"})
+_KIND |= {"region", "zone", "district", "state", "country", "county", "city", "site", "store"}
+_KIND |= {"season", "weekday", "dow", "sector", "industry", "department", "batch", "brand"}
+_KIND |= {"race", "ethnicity", "occupation", "species", "colour", "color", "hospital", "school"}
+_COUNT = frozenset({"n", "num", "count", "total", "per", "of", "in", "at", "to", "days", "years"})
+_AXIS = frozenset({"year", "yr", "age", "time", "timestamp", "epoch", "day", "week", "month"})
+_AXIS |= {"hour", "minute", "second", "t", "x", "dose", "rank", "ts", "date"}
+_REMARKS = frozenset({"comment", "comments", "note", "notes", "remark", "remarks", "description"})
+
+
+def is_code(column: Column, reading: Reading) -> bool:
+    """Whether numbers stand for categories, by the column's name or by their leading zeros."""
+    name = words(column.name)
+    named = _is_identifier_name(name)
+    kind = bool(name) and name[-1] in _KIND and _COUNT.isdisjoint(name)
+    values = _whole_values(reading)
+    if values is None:
+        return False
+    if named or (values.min() >= 0 and _is_zero_padded(column, values)):
+        return True
+    return kind and len(np.unique(values)) <= min(MAX_KIND_LEVELS, len(values) / 2)
+
+
+def numbering(column: Column, reading: Reading) -> Exclusion | None:
+    """Why a column of numbers only tells rows apart, if it does."""
+    values, name = _whole_values(reading), words(column.name)
+    if values is None or not _AXIS.isdisjoint(name):
+        return None
+    distinct = np.unique(values)
+    if len(distinct) < MIN_DISTINCT:
+        return None
+    dense = len(distinct) >= DENSE * (distinct[-1] - distinct[0] + 1)
+    serial = name in (["index"], ["idx"]) or (bool(name) and name[-1] in _SERIAL)
+    if len(distinct) == len(values):
+        if dense:
+            return "identifier", "row numbers"
+        digits = {len(f"{each:.0f}") for each in distinct[[0, -1]]}
+        if serial or (len(digits) == 1 and min(digits) >= LONG_CODE_DIGITS):
+            return "identifier", "a different code in every row"
+    elif serial and dense and len(distinct) >= max(len(values) / 3, 5 * MIN_DISTINCT):
+        return "identifier", "serial numbers that seldom repeat"
+    return None
+
+
+def naming(name: str, reading: Reading) -> Exclusion | None:
+    """Why a column's levels are codes or prose rather than categories, if they are."""
+    rule = reading.rule
+    if not isinstance(rule, LevelRule) or reading.codes is None or len(rule.levels) < 3:
+        return None
+    counts = np.bincount(reading.codes)[: len(rule.levels)]
+    length = np.mean([level.count(" ") + 1 for level in rule.levels])
+    unique = len(counts) == counts.sum()
+    scattered = len(counts) * 2 > counts.sum() and (
+        len(counts) >= MIN_DISTINCT or len(counts) == len(reading.codes)
+    )
+    rare = np.count_nonzero(counts == 1) >= max(RARE_TEXTS * len(counts), 3)
+    remarks = not _REMARKS.isdisjoint(words(name)) and length > 2
+    if remarks or (scattered and length > 2) or (rare and length >= SENTENCE_WORDS):
+        return "text", "free text"
+    if scattered and unique:
+        return "identifier", "a different code in every row"
+    if scattered:
+        return "identifier", f"codes that seldom repeat: {len(counts):,} in {counts.sum():,} rows"
+    return None
+
+
+def _is_identifier_name(name: list[str]) -> bool:
+    if not name or not _COUNT.isdisjoint(name):
+        return False
+    return name[-1] in _IDENTIFIER or name[0] == "id" or bool(_JOINED_ID.fullmatch(name[-1]))
+
+
+def _whole_values(reading: Reading) -> NDArray[np.float64] | None:
+    """The numbers that are present, if all of them are whole and have no unit."""
+    if not isinstance(reading.rule, NumberRule) or reading.rule.unit or reading.values is None:
+        return None
+    values = reading.values[~np.isnan(reading.values)]
+    return values if len(values) and np.array_equal(values, np.rint(values)) else None
+
+
+def _is_zero_padded(column: Column, values: NDArray[np.float64]) -> bool:
+    """`00501` is a code. `07` may be an hour or a month."""
+    row = int(np.argmax(column.plain == values.min()))
+    return bool(re.fullmatch(r"0[0-9]{2,}", column.cell(row)))

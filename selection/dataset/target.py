@@ -1,0 +1,189 @@
+"""Which column is the target, and what kind of target it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occam import limits
+from occam.errors import InputError
+from occam.result import Note
+from occam.tables.column import Column, Reading, columns_of
+from occam.tables.infer import infer
+from occam.tables.levels import read_levels
+from occam.tables.rules import DateRule, LevelRule
+from occam.tables.table import Table
+from occam.tables.wording import counted, listed, quoted
+from selection.dataset.features import as_levels, as_numbers, restrict, type_column
+from selection.dataset.overrides import Overrides
+from selection.dataset.records import Target, Task
+from selection.dataset.spec import TableSpec, TaskChoice
+
+USUAL_NAMES = ("target", "label", "class", "y")
+FEW_VALUES = 20  # as many whole values as might be classes
+RARE_CLASS = 5
+_CLASS_TASKS = ("classification", "binary", "multiclass")
+_SEARCHED_COLUMNS = 50
+
+
+@dataclass(frozen=True)
+class FoundTarget:
+    target: Target
+    rows: NDArray[np.int64]
+    """Those in which it is present."""
+    column: Column
+    reading: Reading
+    notes: list[Note]
+
+
+def find_target(table: Table, spec: TableSpec, overrides: Overrides) -> FoundTarget:
+    name, chosen_by = _choose(table, spec.target, overrides)
+    column = next(columns_of(table, [name]))
+    reading = _read(column, spec.task, overrides, chosen_by)
+    rows = np.flatnonzero(_present(reading))
+    used = restrict(reading, rows)
+    values = used.values if used.values is not None else used.codes
+    assert values is not None
+    distinct = np.unique(values)
+    what = f"The target {name!r} of {table.source}"
+    if len(distinct) < 2:
+        state = f"is {quoted(column.cell(int(rows[0])))} in every row" if len(rows) else "is empty"
+        raise InputError(
+            f"{what} {state}, so there is nothing to explain. Name another with --target."
+        )
+    task = _task(spec.task, used, len(distinct), name in overrides.numeric)
+    if task in ("regression", "poisson"):
+        if task == "poisson":
+            _check_counts(column, reading)
+        target = Target(name, task, values.astype(np.float64), (), used.rule, chosen_by)
+        notes = _task_notes(name, distinct, len(rows)) if spec.task == "auto" else []
+        return FoundTarget(target, rows, column, reading, notes)
+    if used.codes is None:
+        used = restrict(read_levels(column, numeric=True), rows)
+    assert isinstance(used.rule, LevelRule)
+    assert used.codes is not None
+    classes = used.rule.levels
+    limits.CLASSES.check(len(classes), what)
+    if spec.task == "binary" and len(classes) > 2:
+        raise InputError(
+            f"{what} has {len(classes):,} classes, not two: {listed([*map(quoted, classes)])}. "
+            "Use --task multiclass."
+        )
+    target = Target(name, task, used.codes.astype(np.int64), classes, used.rule, chosen_by)
+    return FoundTarget(target, rows, column, reading, _class_notes(target))
+
+
+def _choose(
+    table: Table, given: str | None, overrides: Overrides
+) -> tuple[str, Literal["flag", "name", "position"]]:
+    if given is not None:
+        name = table.find(given, "--target")
+        if name in overrides.exclude:
+            raise InputError(f"{name!r} is the target, so it cannot be given to --exclude.")
+        return name, "flag"
+    free = [name for name in table.names if name not in overrides.exclude]
+    if not free:
+        raise InputError(f"--exclude names every column of {table.source}. Exclude fewer.")
+    for usual in USUAL_NAMES:
+        if named := [name for name in free if name.casefold() == usual]:
+            return min(named), "name"
+    return free[-1], "position"
+
+
+def _read(column: Column, task: TaskChoice, overrides: Overrides, chosen_by: str) -> Reading:
+    if task in _CLASS_TASKS or (task == "auto" and column.name in overrides.categorical):
+        return as_levels(column)
+    if column.name in overrides.numeric:
+        return as_numbers(column, "--numeric")
+    reading, typed = infer(column, overrides.date_order), type_column(column, overrides)
+    if typed.exclusion and (chosen_by == "position" or reading.values is None):
+        _refuse(column, overrides, chosen_by, f"holds {typed.exclusion[1]}")
+    if isinstance(reading.rule, DateRule) and chosen_by == "position":
+        _refuse(column, overrides, chosen_by, "holds dates")
+    if task != "auto" and reading.values is None:
+        return as_numbers(column, f"--task {task}")
+    return reading
+
+
+def _refuse(column: Column, overrides: Overrides, chosen_by: str, cause: str) -> NoReturn:
+    what = "The last column" if chosen_by == "position" else "The column"
+    likely = _likely_targets(column.table, column.name, overrides)
+    hint = f" Likely targets: {listed([repr(name) for name in likely])}." if likely else ""
+    raise InputError(
+        f"{what} of {column.table.source}, {column.name!r}, {cause} and cannot be the target. "
+        f"Name one with --target.{hint}"
+    )
+
+
+def _likely_targets(table: Table, refused: str, overrides: Overrides) -> Sequence[str]:
+    """Complete columns before those with gaps, classes before numbers, later before earlier."""
+    names = [name for name in table.names if name != refused and name not in overrides.exclude]
+    ranks = {}
+    for column in columns_of(table, names[::-1][:_SEARCHED_COLUMNS]):
+        try:
+            typed = type_column(column, overrides)
+        except InputError:  # dates in an unsettled order
+            continue
+        reading, present = typed.reading, _present(typed.reading)
+        values = reading.values if reading.values is not None else reading.codes
+        assert values is not None
+        usable = not typed.exclusion and not isinstance(reading.rule, DateRule)
+        if usable and len(np.unique(values[present])) > 1:
+            ranks[column.name] = (not present.all(), reading.codes is None)
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _present(reading: Reading) -> NDArray[np.bool_]:
+    if reading.values is not None:
+        return ~np.isnan(reading.values)
+    assert isinstance(reading.rule, LevelRule)
+    assert reading.codes is not None
+    return reading.codes < len(reading.rule.levels)
+
+
+def _task(choice: TaskChoice, reading: Reading, distinct: int, numeric: bool) -> Task:
+    if choice in ("regression", "poisson"):
+        return choice
+    if reading.values is not None and (distinct > 2 or numeric):
+        return "regression"
+    return "binary" if distinct == 2 else "multiclass"
+
+
+def _check_counts(column: Column, reading: Reading) -> None:
+    assert reading.values is not None
+    wrong = np.flatnonzero((reading.values < 0) | (reading.values % 1 > 0))
+    if len(wrong):
+        row = int(wrong[0])
+        raise InputError(
+            f"{column.table.source}, {column.table.place(row)}: the target {column.name!r} is "
+            f"{quoted(column.cell(row))}, which is not a count. Use --task regression."
+        )
+
+
+def _task_notes(name: str, distinct: NDArray[np.generic], n: int) -> list[Note]:
+    values = distinct.astype(np.float64)
+    if len(values) > min(FEW_VALUES, n / 2) or np.any(values % 1):
+        return []
+    counts = ", or --task poisson if they are counts" if values[0] >= 0 else ""
+    message = (
+        f"The target {name!r} has only {len(values)} whole values, {values[0]:.0f} to "
+        f"{values[-1]:.0f}, and is taken as a quantity. Pass --task multiclass if they are "
+        f"classes{counts}."
+    )
+    return [Note(code="task_inferred", message=message)]
+
+
+def _class_notes(target: Target) -> list[Note]:
+    counts = np.bincount(target.values.astype(np.int64)).tolist()
+    rare = [
+        f"{quoted(name)} ({counted(count, 'row')})"
+        for name, count in zip(target.classes, counts, strict=True)
+        if count < RARE_CLASS
+    ]
+    message = (
+        f"The target {target.name!r} has rare classes: {listed(rare)}. "
+        "They are kept; check that they are not misspellings."
+    )
+    return [Note(code="rare_classes", message=message)] if rare else []
