@@ -3,13 +3,14 @@
 from probing.corpus.builtin.dice import Dice
 from probing.corpus.builtin.function_words import (
     NOT,
+    QUESTION_MARK,
     adverb,
     demonstrative,
     determined,
     preposition,
 )
 from probing.corpus.builtin.inflection import SAME_PAST, adjective, finite, graded, noun
-from probing.corpus.builtin.lexicon import NOUNS, Noun, nouns
+from probing.corpus.builtin.lexicon import NOUNS, VAGUE_KINDS, Noun, nouns
 from probing.corpus.builtin.phrases import (
     KNOWN,
     NEW,
@@ -23,12 +24,16 @@ from probing.corpus.builtin.phrases import (
 from probing.corpus.builtin.trees import Tree, word
 from probing.corpus.builtin.verbal import ACTIONS, any_tense
 
-_DESCRIBED = nouns(" ".join(n.lemma for n in NOUNS.values() if n.adjectives and n.kind != "KIN"))
+_UNDESCRIBED = ("KIN", "READ", *VAGUE_KINDS)
+_DESCRIBED = nouns(
+    " ".join(n.lemma for n in NOUNS.values() if n.adjectives and n.kind not in _UNDESCRIBED)
+)
 _PLACED = tuple(entry for entry in _DESCRIBED if entry.places)
 _PORTABLE = nouns(
     "TOOL DISH CLOTHES LINEN CONTAINER DEVICE TIMER DRINK FRUIT PET HERD FISH PICTURE"
 )
-_JUDGED = nouns("OUTING GATHERING CONTEST PROPOSAL OUTLOOK SONG SHOW MESSAGE DOCUMENT")
+_JUDGED = nouns("OUTING GATHERING CONTEST PROPOSAL PLEDGE OUTLOOK SONG SHOW MESSAGE DOCUMENT")
+_SPELLED_AS_VERBS = nouns("read cut cast beat set split upset hit bet forecast broadcast")
 _GRADABLE = ("small", "large", "old", "new", "long", "short", "cheap", "light", "heavy", "fast")
 _COMPARED = tuple(n for n in _DESCRIBED if not n.mass and set(n.adjectives) & set(_GRADABLE))
 _RELATIVE = tuple(frame for frame in ACTIONS if frame.objects and frame.verb not in SAME_PAST)
@@ -45,9 +50,10 @@ def description(dice: Dice) -> Tree:
 
 
 def verdict(dice: Dice) -> Tree:
-    """`That was a long walk`."""
-    entry = dice.pick(_JUDGED)
-    plural = dice.chance(0.25)
+    """`Those were long walks`; `That is a deep cut`."""
+    like_a_verb = dice.chance(0.45)
+    entry = dice.pick(_SPELLED_AS_VERBS if like_a_verb else _JUDGED)
+    plural = not like_a_verb and dice.chance(0.3)
     thing = noun(entry.lemma, plural).left("amod", adjective(dice.pick(entry.adjectives)))
     who = demonstrative(dice.word("these those" if plural else "that that this"))
     return _be(who, any_tense(dice), thing if plural else determined("a", thing))
@@ -66,13 +72,16 @@ def comparison(dice: Dice) -> Tree:
 
 
 def existence(dice: Dice) -> Tree:
-    """`There were two sheep in the field`."""
+    """`There were two sheep in the field`; `Is there a light on the desk?`"""
     entry = dice.pick(_PORTABLE)
     thing = noun_phrase(dice, entry, NEW)
-    clause = finite("be", any_tense(dice), thing).left("expl", word("there", "PRON"))
+    verb, there = finite("be", any_tense(dice), thing), word("there", "PRON")
     marker, places = dice.pick(entry.places)
     place = preposition(marker, determined("the", noun(dice.word(places))))
-    return clause.right("nsubj", thing).right("obl", place)
+    asking = dice.chance(0.25)
+    clause = verb.right("expl", there) if asking else verb.left("expl", there)
+    clause = clause.right("nsubj", thing).right("obl", place)
+    return clause.right("punct", QUESTION_MARK) if asking else clause
 
 
 def object_relative(dice: Dice) -> Tree:

@@ -49,6 +49,7 @@ from probing.corpus.builtin.phrases import (
     with_attractor,
 )
 from probing.corpus.builtin.trees import Tree, word
+from probing.corpus.builtin.verb_tables import FIRST_STEPS
 
 # The commonest of these verbs, or those with few frames, are drawn more often.
 _WEIGHTS = {"cost": 4, "cut": 2, "hit": 2, "hurt": 2, "put": 2, "shut": 2}
@@ -73,8 +74,10 @@ def habit(dice: Dice) -> Tree:
     else:
         who = noun_phrase(dice, dice.pick(nouns(frame.subjects)), GENERIC, plural=True)
     clause = predicate(dice, frame, finite(frame.verb, tense, who), GENERIC)
-    if frame.verb != "cost" and dice.chance(0.6):
+    if is_person(frame.subjects) and dice.chance(0.6):
         clause = clause.left("advmod", times.frequency(dice))
+    elif frame.verb in ("burst", "hurt", "shed", "upset"):
+        clause = clause.left("advmod", adverb(dice.word("often rarely sometimes")))
     return times.place(dice, times.period(dice, tense), clause.left("nsubj", who))
 
 
@@ -128,7 +131,7 @@ def ordered_steps(dice: Dice) -> Tree:
     """`We read the forms before we sign them`; `After I dry the cups, I set them on the shelf`."""
     first, second, entry = _two_steps(dice)
     tense, who = _tense(dice), _doer(dice, first, second)
-    link = dice.word("before after")
+    link = "after" if first.verb in FIRST_STEPS.split() else dice.word("before before after")
     main, other = (first, second) if link == "before" else (second, first)
     fronted = dice.chance(0.25)
     thing = noun_phrase(dice, entry, DEFINITE, plain=True)
@@ -144,13 +147,26 @@ def ordered_steps(dice: Dice) -> Tree:
     return clause.right("advcl", adverbial)
 
 
+def conditional(dice: Dice) -> Tree:
+    """`If you wash the apples, I will cut them`: here `cut` has no tense at all."""
+    first, second, entry = _two_steps(dice)
+    while first.verb in SAME_PAST:  # `if you cut the apples` could be either tense
+        first, second, entry = _two_steps(dice)
+    who, thing = subject(dice, first), noun_phrase(dice, entry, DEFINITE, plain=True)
+    condition = _step(dice, first, PRESENT, who, thing).left("nsubj", who)
+    condition = condition.left("mark", word("if", "SCONJ")).right("punct", COMMA)
+    clause = infinitive(second.verb).right("obj", accusative(pronoun_for(thing)))
+    clause = completed(dice, second, clause).left("aux", word("will", "AUX", "VerbForm=Fin"))
+    return clause.left("nsubj", subject(dice, second)).left("advcl", condition)
+
+
 def number_by_agreement(dice: Dice) -> Tree:
     """`The sheep near the gate are hungry`; `Was the aircraft fast?`"""
     entry = dice.pick(_UNCOUNTED)
     who = determined("the", noun(entry.lemma, plural=dice.chance(0.5)))
     copula = finite("be", dice.pick((PAST, PRESENT)), who, "AUX")
     quality = adjective(dice.pick(entry.adjectives))
-    if dice.chance(0.3):
+    if quality.form not in ("white", "brown") and dice.chance(0.3):
         quality = quality.left("advmod", adverb(dice.word("very quite rather")))
     if dice.chance(0.4):
         who = located(dice, entry, who)

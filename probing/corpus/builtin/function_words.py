@@ -31,13 +31,14 @@ _DETERMINERS = {
     "these": word("these", "DET", "Number=Plur|PronType=Dem", "this"),
     "those": word("those", "DET", "Number=Plur|PronType=Dem", "that"),
     "some": word("some", "DET", "PronType=Ind"),
-    "every": word("every", "DET", "PronType=Tot"),
     "which": word("which", "DET", "PronType=Int"),
 }
 _ADVERB_FEATURES = {
-    **dict.fromkeys(("there", "then", "now"), "PronType=Dem"),
-    **dict.fromkeys(("when", "where", "why", "whenever"), "PronType=Int"),
+    **dict.fromkeys(("there", "then"), "PronType=Dem"),
+    **dict.fromkeys(("when", "why"), "PronType=Int"),
     **dict.fromkeys(("early", "late", "fast", "hard", "well"), "Degree=Pos"),
+    "always": "PronType=Tot",
+    "sometimes": "PronType=Ind",
     "never": "PronType=Neg",
 }
 

@@ -1,6 +1,7 @@
 """The mix of constructions that makes `builtin:en-v1`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from occam.result import Note
 from probing.corpus.builtin import copular, cued, verbal
@@ -8,40 +9,44 @@ from probing.corpus.builtin.dice import Dice
 from probing.corpus.builtin.function_words import FULL_STOP
 from probing.corpus.builtin.trees import Tree, to_sentence
 from probing.corpus.fingerprint import fingerprint
-from probing.corpus.sentences import Corpus, Sentence
+from probing.corpus.sentences import Corpus, Sentence, Word
 
 SEED = 1
 MAX_WORDS = 14  # longer sentences cost encoding time and add no labels of a new kind
+_NAMING = ("NOUN", "PROPN", "ADJ")
+_NEGATIVE = frozenset(("not", "never", "rarely", "seldom"))
+_ASSERTIVE = frozenset(("some", "several"))
 
-# How many sentences of each kind. Nearly half are cued, so that knowing the word is not enough.
+# How many sentences of each kind. Nearly half are cued, so that the word alone is not enough.
 MIX: tuple[tuple[Callable[[Dice], Tree], int], ...] = (
-    (cued.habit, 345),
+    (cued.habit, 355),
     (cued.past_event, 70),
     (cued.past_by_agreement, 115),
     (cued.tag_question, 60),
     (cued.permission, 25),
     (cued.coordinated_steps, 150),
     (cued.ordered_steps, 120),
-    (cued.number_by_agreement, 80),
-    (verbal.simple, 130),
-    (verbal.ditransitive, 50),
-    (verbal.negation, 55),
-    (verbal.question, 55),
+    (cued.conditional, 12),
+    (cued.number_by_agreement, 85),
+    (verbal.simple, 90),
+    (verbal.ditransitive, 55),
+    (verbal.negation, 45),
+    (verbal.question, 45),
     (verbal.object_question, 25),
-    (verbal.modal, 100),
-    (verbal.command, 105),
-    (verbal.perfect, 35),
-    (verbal.progressive, 25),
-    (verbal.passive, 35),
-    (verbal.intention, 110),
-    (verbal.report, 65),
+    (verbal.modal, 90),
+    (verbal.command, 125),
+    (verbal.perfect, 30),
+    (verbal.progressive, 20),
+    (verbal.passive, 30),
+    (verbal.intention, 115),
+    (verbal.report, 70),
     (verbal.contrast, 15),
-    (copular.description, 40),
-    (copular.verdict, 100),
-    (copular.comparison, 20),
-    (copular.existence, 65),
+    (copular.description, 35),
+    (copular.verdict, 130),
+    (copular.comparison, 18),
+    (copular.existence, 92),
     (copular.object_relative, 45),
-    (copular.subject_relative, 25),
+    (copular.subject_relative, 22),
 )
 
 SYNTHETIC = Note(
@@ -75,11 +80,20 @@ def _punctuated(tree: Tree) -> Tree:
 
 
 def _reads_well(sentence: Sentence) -> bool:
-    """False for `the cook cooks`, `that that boy`, `we help me` and very long sentences."""
     words = sentence.words
-    content = [word.lemma for word in words if word.upos in ("NOUN", "PROPN", "ADJ")]
-    content += {word.lemma for word in words if word.upos == "VERB"}
+    return len(words) <= MAX_WORDS and not (_repeats(words) or _clashes(words))
+
+
+def _repeats(words: Sequence[Word]) -> bool:
+    """`The cook cooks`, `these days these boys`, `let them in in the past`."""
+    lemmas = [w.lemma for w in words if w.upos in _NAMING or w.lemma in ("this", "that")]
+    lemmas += {w.lemma for w in words if w.upos == "VERB"}  # a contrast says its verb twice
+    return len(set(lemmas)) < len(lemmas) or any(a.form == b.form for a, b in pairwise(words))
+
+
+def _clashes(words: Sequence[Word]) -> bool:
+    """`We help me`, `he does not drink some tea`."""
     persons = {(word.features.get("Person"), word.features.get("Case")) for word in words}
+    lemmas = {word.lemma for word in words}
     reflexive = any({(person, "Nom"), (person, "Acc")} <= persons for person in "12")
-    content += [word.lemma for word in words if word.lemma in ("this", "that")]
-    return len(words) <= MAX_WORDS and len(set(content)) == len(content) and not reflexive
+    return reflexive or bool(lemmas & _NEGATIVE and lemmas & _ASSERTIVE)

@@ -9,8 +9,9 @@ from probing.corpus.builtin import noun_tables, verb_tables
 from probing.corpus.builtin.inflection import SAME_PLURAL
 
 # Words that only their context can label are drawn more often than the rest.
-_NOUN_WEIGHT = 4
-_VERB_WEIGHT = 10
+_NOUN_WEIGHT = 5
+_VERB_WEIGHT = 14
+_ARTICLES = ("a", "the", "some", "many")
 
 
 class Noun(NamedTuple):
@@ -35,7 +36,7 @@ class Frame(NamedTuple):
     objects: str
     complements: tuple[Complement, ...]
     article: str = ""
-    """`a`, `the` or `some` if the verb limits how its object is referred to."""
+    """Set if the verb limits how its object is referred to."""
 
 
 @cache
@@ -49,9 +50,11 @@ def nouns(names: str) -> tuple[Noun, ...]:
 
 
 def by_ambiguity(frames: Iterable[Frame]) -> tuple[Frame, ...]:
-    """The frames, several times if the verb is also a noun or an adjective."""
+    """The frames, several times if the verb is also a noun, an adjective or an auxiliary."""
     return tuple(
-        frame for frame in frames for _ in range(_VERB_WEIGHT if frame.verb in _HOMOGRAPHS else 1)
+        frame
+        for frame in frames
+        for _ in range(_VERB_WEIGHT if frame.verb in _AMBIGUOUS_VERBS else 1)
     )
 
 
@@ -75,7 +78,7 @@ def _frames(table: str) -> tuple[Frame, ...]:
     frames = []
     for verbs, (subjects, objects, complements) in _entries(table):
         article, _, rest = objects.partition(" ")
-        article, objects = (article, rest) if article in ("a", "the", "some") else ("", objects)
+        article, objects = (article, rest) if article in _ARTICLES else ("", objects)
         options = _complements(complements)
         frames += [Frame(verb, subjects, objects, options, article) for verb in verbs.split()]
     return tuple(frames)
@@ -100,6 +103,7 @@ def _lemmas(names: str) -> Iterator[str]:
 
 NOUNS = {noun.lemma: noun for noun in _read_nouns()}
 OWNED_KINDS = frozenset(noun_tables.OWNED.split())
+VAGUE_KINDS = frozenset(noun_tables.VAGUE.split())
 STEPS = _frames(verb_tables.STEPS)
 EVENTS = STEPS + _frames(verb_tables.EVENTS)
 STATES = _frames(verb_tables.STATES)
@@ -110,3 +114,4 @@ _GROUPS = {name: members for name, (members,) in _entries(noun_tables.GROUPS)}
 _VERBS = {frame.verb for frame in EVENTS + STATES + TRANSFERS}
 _ADJECTIVES = {adjective for noun in NOUNS.values() for adjective in noun.adjectives}
 _HOMOGRAPHS = frozenset((_VERBS & set(NOUNS)) | (_ADJECTIVES & (_VERBS | set(NOUNS))))
+_AMBIGUOUS_VERBS = _HOMOGRAPHS | {"do", "have"}

@@ -79,10 +79,18 @@ OUTING: walk ride drive swim climb run hike visit tour trip | long short pleasan
 GATHERING: meeting lesson talk dance break party interview test | long short pleasant dull |
 TASK: work~ exercise repair search job | hard easy dull important |
 REMARK: remark comment joke question | rude cruel silly careless | about meal accident
-PROPOSAL: idea offer change move promise order | good bad strange bold |
+PROPOSAL: idea offer change move | good bad strange bold |
+PLEDGE: promise order | clear strange bold |
 PROBLEM: problem puzzle riddle | hard easy simple strange |
 OUTLOOK: forecast estimate guess bet | good bad safe reasonable |
 SONG: song tune hit | old new sad popular lovely |
+READ: read | good quick dull light easy |
+WOUND: cut | deep nasty small |
+CAST: cast | strong famous young large |
+RHYTHM: beat | steady slow fast strong |
+COLLECTION: set | complete fine rare |
+SHARE: split | fair even |
+RESULT: upset | big major |
 SUM: bill cost rent~ profit | |
 WEATHER: rain~ snow~ storm frost~ | heavy light |
 HEARSAY: rumor gossip~ lie | nasty silly |
@@ -104,4 +112,6 @@ SURFACE: table shelf desk bench
 
 OWNED = """KIN PET HERD DISH TOOL CLOTHES CONTAINER DEVICE TIMER BOOK DOCUMENT MESSAGE
     PICTURE CAR BICYCLE PROPOSAL REMARK SECRET"""
+# These say too little without an adjective: `the film has a cast`.
+VAGUE = "WOUND CAST RHYTHM"
 NAMES = "Anna Omar Maria David Priya Chen Sofia Ivan Amara Lucas Hana Peter Leila Kofi Emma Diego"

@@ -12,7 +12,15 @@ from probing.corpus.builtin.function_words import (
     preposition,
 )
 from probing.corpus.builtin.inflection import SAME_PLURAL, adjective, noun
-from probing.corpus.builtin.lexicon import OWNED_KINDS, Complement, Frame, Noun, is_person, nouns
+from probing.corpus.builtin.lexicon import (
+    OWNED_KINDS,
+    VAGUE_KINDS,
+    Complement,
+    Frame,
+    Noun,
+    is_person,
+    nouns,
+)
 from probing.corpus.builtin.noun_tables import NAMES
 from probing.corpus.builtin.trees import Tree, word
 
@@ -29,16 +37,18 @@ class Reference(NamedTuple):
 KNOWN = Reference("the the the this that POSS", "the the the these those POSS", "the the that", 0.4)
 ANY = Reference("the the a a that POSS", "the the the some two several POSS", "the some", 0.35)
 NEW = Reference("a", "some two three several many", "some", 0.45)
-GENERIC = Reference("the", "- - the", "- - the", 0.8)
+GENERIC = Reference("the", "- - the", "- - the", 0.9)
 DEFINITE = Reference("the the that", "the the the these those", "the", 0.6)
 THE = Reference("the", "the", "the", 0.0)
+_BARE = Reference("", "-", "-", 1.0)
 _BY_ARTICLE = {
     "a": Reference("a", "", "some", 0.0),
     "the": Reference("the the the that this", "", "the", 0.0),
     "some": NEW._replace(mass="- some"),
+    "many": Reference("", "the the these those", "", 1.0),
 }
 
-_ADJECTIVE_SHARE = 0.11
+_ADJECTIVE_SHARE = 0.1
 _POSSESSORS = "I I you he she we they"
 
 
@@ -54,7 +64,9 @@ def noun_phrase(
         plural = not entry.mass and (entry.lemma == "leaf" or dice.chance(reference.plural_share))
     phrase = noun(entry.lemma, plural)
     plain = plain or reference is THE
-    if entry.adjectives and not plain and dice.chance(_ADJECTIVE_SHARE):
+    # Rude questions upset people; questions as such do not.
+    needed = entry.kind in VAGUE_KINDS or (entry.kind == "REMARK" and reference is GENERIC)
+    if needed or (entry.adjectives and not plain and dice.chance(_ADJECTIVE_SHARE)):
         phrase = phrase.left("amod", adjective(dice.pick(entry.adjectives)))
     return determined(_determiner(dice, entry, reference, plural), phrase)
 
@@ -62,8 +74,8 @@ def noun_phrase(
 def _counting(reference: Reference) -> Reference:
     """`sheep` and its like get a determiner that shows their number."""
     if "a" in reference.singular.split():
-        return Reference("a a one", "two three several many", "", reference.plural_share)
-    return Reference("this that", "these those", "", min(reference.plural_share, 0.5))
+        return Reference("a", "two three several many", "", reference.plural_share)
+    return Reference("this that", "these those", "", reference.plural_share)
 
 
 def _determiner(dice: Dice, entry: Noun, reference: Reference, plural: bool) -> str:
@@ -119,8 +131,11 @@ def nominal(dice: Dice, names: str, reference: Reference) -> Tree:
 
 def predicate(dice: Dice, frame: Frame, verb: Tree, reference: Reference = ANY) -> Tree:
     """`verb` with what follows it in `frame`."""
+    if (frame.article, reference) == ("some", GENERIC):
+        reference = _BARE
+    elif frame.article:
+        reference = _BY_ARTICLE[frame.article]
     if frame.objects:
-        reference = _BY_ARTICLE.get(frame.article, reference)
         verb = verb.right("obj", nominal(dice, frame.objects, reference))
     return completed(dice, frame, verb)
 

@@ -33,7 +33,7 @@ def period(dice: Dice, tense: str) -> Adverbial:
     nowadays = ("advmod", adverb("nowadays"))
     these_days = (_BARE, determined("these", noun("day", plural=True)))
     at_present = ("obl", preposition("at", noun("present")))
-    return dice.pick([nowadays, nowadays, nowadays, these_days, these_days, these_days, at_present])
+    return at_present if dice.chance(0.08) else dice.pick((nowadays, these_days))
 
 
 def past_moment(dice: Dice) -> Adverbial:
@@ -49,14 +49,16 @@ def past_moment(dice: Dice) -> Adverbial:
 
 def any_moment(dice: Dice) -> Adverbial:
     """A time that goes with any tense."""
-    if dice.chance(0.2):
+    if dice.chance(0.15):
         return "obl", preposition("on", word(dice.word(_DAYS), "PROPN", "Number=Sing"))
-    occasion = noun_phrase(dice, dice.pick(nouns("OUTING GATHERING CONTEST show play")), THE, False)
+    occasion = noun_phrase(
+        dice, dice.pick(nouns("OUTING GATHERING game match race show play")), THE, False
+    )
     return "obl", preposition(dice.word("before after"), occasion)
 
 
 def frequency(dice: Dice) -> Tree:
-    return adverb(dice.word("often rarely usually always never sometimes seldom"))
+    return adverb(dice.word("often often rarely usually always never sometimes seldom"))
 
 
 def _last(unit: str) -> Tree:

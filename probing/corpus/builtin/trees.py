@@ -21,15 +21,15 @@ class Tree(NamedTuple):
 
     def left(self, deprel: str, dependent: "Tree") -> "Tree":
         """Add a dependent in front of all that is there."""
-        return self._replace(
-            before=((deprel, dependent), *self.before), size=self.size + dependent.size
-        )
+        form, lemma, upos, features, before, after, size = self
+        before = ((deprel, dependent), *before)
+        return Tree(form, lemma, upos, features, before, after, size + dependent.size)
 
     def right(self, deprel: str, dependent: "Tree") -> "Tree":
         """Add a dependent behind all that is there."""
-        return self._replace(
-            after=(*self.after, (deprel, dependent)), size=self.size + dependent.size
-        )
+        form, lemma, upos, features, before, after, size = self
+        after = (*after, (deprel, dependent))
+        return Tree(form, lemma, upos, features, before, after, size + dependent.size)
 
 
 @cache
@@ -42,7 +42,7 @@ def word(form: str, upos: str, features: str = "", lemma: str = "") -> Tree:
 def to_sentence(name: str, tree: Tree) -> Sentence:
     nodes = list(_in_order(tree, "root", head=0, offset=0))
     following = [node.form for node, _, _ in nodes[1:]] + [""]
-    rows = []
+    rows: list[Row] = []
     for (node, deprel, head), after in zip(nodes, following, strict=True):
         # No word of the lexicon is an exception, as `hour` or `useful` would be.
         form = "an" if node.form == "a" and after[0] in "aeiou" else node.form

@@ -1,7 +1,7 @@
 """The verbs, with what they select.
 
 An entry is `verbs: subjects | objects | complements`, where a capitalised name is a class of nouns.
-Objects may start with `a`, `the` or `some`, which limits their determiners (see `phrases`).
+Objects may start with `a`, `the`, `some` or `many`, which limits their determiners.
 Complements are alternatives between slashes: a preposition and its nouns, `adv` and adverbs, `prt`
 and particles, or `-` for none.
 """
@@ -9,11 +9,11 @@ and particles, or `-` for none.
 # In the order in which one would do them to the same thing, so that any two can be chained:
 # `wash the apples and cut them`, never `eat the apples and cut them`.
 STEPS = """
-order buy: ADULT | PRODUCE GOODS DISH LINEN book novel magazine MATERIAL SPREAD |
+buy: ADULT | PRODUCE GOODS DISH LINEN book novel magazine MATERIAL SPREAD |
 borrow: PERSON | TOOL book novel magazine |
 find: PERSON | TOOL TOY note letter book coat hat |
 pick: PERSON | FRUIT flower rose |
-gather: PERSON | log EGG |
+gather: PERSON | many log EGG |
 write draft type: ADULT | report essay review contract list MESSAGE poem story |
 print: ADULT | DOCUMENT photo map ticket label |
 open: PERSON | letter box package OPENING |
@@ -24,10 +24,9 @@ weigh: ADULT | PRODUCE package |
 peel: PERSON | apple pear orange carrot onion potato |
 bake: ADULT | cake pie roll bread |
 measure mark: ADULT | MATERIAL board plank |
-saw: ADULT | WOOD |
 split: ADULT | log |
 cut: PERSON | PRODUCE cake pie bread MATERIAL |
-beat: ADULT | EGG |
+beat: ADULT | many EGG |
 warm: ADULT | butter honey |
 spread: PERSON | SPREAD | on bread toast
 cook: ADULT | carrot onion potato EGG STAPLE |
@@ -44,10 +43,13 @@ label wrap: ADULT | box package jar bottle |
 put: PERSON | PRODUCE TOOL TOY LINEN book letter | on SURFACE / in box bag basket
 set: PERSON | DISH lamp | on SURFACE
 file: ADULT | DOCUMENT |
-stack: ADULT | WOOD |
+stack: ADULT | many WOOD |
 serve eat: PERSON | FRUIT BAKED |
 return: PERSON | book novel magazine |
 """
+
+# `They buy it before they read it` is true, but nobody would say it.
+FIRST_STEPS = "buy borrow find pick gather write draft type bake open"
 
 EVENTS = """
 split: ADULT | the SUM |
@@ -67,7 +69,7 @@ cast: ADULT | net | into WATERS
 broadcast record film: ADULT | CONTEST concert interview talk play |
 forecast report: ADULT | some WEATHER |
 upset hurt: REMARK | PERSON |
-shed: tree bush | leaf |
+shed: tree bush | some leaf |
 shed: PET | some hair | - / on floor bed
 quit: ADULT | | adv early
 bet: ADULT | | on race match game fight
@@ -83,7 +85,7 @@ design build: ADULT | some BUILDING BOAT AIRCRAFT |
 park: ADULT | the CAR | - / near VENUE / adv outside there
 drive: ADULT | the CAR | - / to VENUE
 ride: PERSON | a BICYCLE horse | - / to market park beach village
-fly pilot: ADULT | a AIRCRAFT |
+fly pilot: ADULT | a aircraft plane jet helicopter |
 ship: ADULT | crate package FURNITURE | to SETTLEMENT
 store: ADULT | PRODUCE TOOL WOOD | in shed barn
 pack load empty: PERSON | CONTAINER |
@@ -97,22 +99,24 @@ catch: PERSON | the ball TRAIN |
 see notice: PERSON | GAME BIRD FISH AIRCRAFT SIGN |
 study: ADULT | SPECIES GAME map |
 chase: dog puppy | cat rabbit ball BIRD sheep deer |
+order: ADULT | some GOODS DRINK book |
 drink order: PERSON | some LIQUID |
 cool warm: ADULT | the milk soup water |
-box bag package: ADULT | PRODUCE |
+box bag package: ADULT | many PRODUCE |
 bottle: ADULT | milk water juice |
 cover: ADULT | the pot pan bowl table boat |
 butter toast: PERSON | bread roll |
 comb calm: PERSON | dog cat horse |
 nurse: ADULT | the PET |
 rake: PERSON | leaf |
-hammer: ADULT | nail |
+hammer: ADULT | many nail |
 drill: ADULT | the wall board plank |
 roll: CHILD | a ball | to PERSON
 map: ADULT | the island forest river |
 trap: ADULT | fox wolf rabbit |
 chair: ADULT | the meeting |
-count feed watch: PERSON | sheep deer fish |
+feed watch: PERSON | sheep deer fish |
+count: PERSON | many sheep deer fish |
 fish: PERSON | | in WATERS
 volunteer: ADULT | | at library museum school
 race: CHILD | | to gate beach park
@@ -128,6 +132,11 @@ accept reject: ADULT | PROPOSAL |
 help call visit meet interview thank phone question ring: PERSON | ADULT |
 guide: ADULT | tourist visitor | to museum station hotel beach
 coach tutor: ADULT | student CHILD |
+coach tutor: ADULT | PERSON |
+scout: ADULT | the island forest beach |
+guard: ADULT | the shop store museum ship |
+host: ADULT | a party dance meeting |
+cook: ADULT | | adv well outside
 guard: ADULT | gate bridge tower |
 judge host: ADULT | the race match show |
 visit tour search: PERSON | the museum island town farm park |
@@ -137,7 +146,8 @@ drop break: PERSON | cup plate bowl glass bottle phone |
 lose hide: PERSON | TOY GIFT watch phone |
 sell: ADULT | some PRODUCE GOODS CAR |
 wear: PERSON | a coat jacket scarf hat watch ring |
-walk run go move: PERSON | | to VENUE
+walk run go: PERSON | | to VENUE
+move: ADULT | | to city village island
 drive: ADULT | | to VENUE / adv fast slowly
 talk reply: PERSON | | to PERSON
 listen dance: PERSON | | to song tune
@@ -161,7 +171,10 @@ STATES = """
 cost: GOODS book ticket meal | MONEY |
 hurt: BODY | |
 have own: ADULT | some PET HERD CAR BICYCLE DEVICE TIMER |
-have: PERSON | a idea plan question problem answer |
+have: PERSON | a idea plan problem answer |
+have: PERSON | a cut |
+have: film play show | a cast |
+have: song tune | a beat |
 need want: PERSON | a TOOL DEVICE TIMER DRINK break |
 like love: PERSON | the SHOW SONG BOOK PICTURE walk dance |
 know trust: PERSON | the WORKER |
@@ -182,9 +195,12 @@ sleep: CHILD | | in kitchen barn / adv outside
 swim: CHILD | | in WATERS
 """
 
+# Things that happen to people, or that nobody is asked to do before a meeting.
+UNBIDDEN = "break drop find forecast forget lose move notice report see"
+
 # By tense: `she decides to leave` is grammatical, but sounds like a stage direction.
 TAKING_INFINITIVE = {
     "Past": "want plan hope try need promise offer decide refuse agree",
     "Pres": "want want plan plan hope need promise offer refuse like",
 }
-TAKING_CLAUSE = "say think know hear report claim notice believe guess"
+TAKING_CLAUSE = "say say think know hear hope promise believe guess"

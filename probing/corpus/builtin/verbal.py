@@ -47,16 +47,18 @@ from probing.corpus.builtin.phrases import (
     subject,
 )
 from probing.corpus.builtin.trees import Tree, word
-from probing.corpus.builtin.verb_tables import TAKING_CLAUSE, TAKING_INFINITIVE
+from probing.corpus.builtin.verb_tables import TAKING_CLAUSE, TAKING_INFINITIVE, UNBIDDEN
 
-_INVOLUNTARY = ("break", "drop", "find", "forget", "lose", "notice", "see")
+_UNBIDDEN = frozenset(UNBIDDEN.split())
 _EVENTS = by_ambiguity(EVENTS)
 _ALL = by_ambiguity(EVENTS + STATES + STATES)
 _REGULAR = tuple(frame for frame in _ALL if frame.verb not in SAME_PAST)
-ACTIONS = tuple(f for f in _EVENTS if is_person(f.subjects) and f.verb not in _INVOLUNTARY)
+ACTIONS = tuple(f for f in _EVENTS if is_person(f.subjects) and f.verb not in _UNBIDDEN)
 _TRANSITIVE = tuple(frame for frame in ACTIONS if frame.objects)
-_CONTRASTED = tuple(f for f in _TRANSITIVE if f.verb not in SAME_PAST and not f.complements)
-_PAST_SHARE = 0.55  # makes up for the cued sentences, which lean to the present
+_CONTRASTED = tuple(
+    f for f in _TRANSITIVE if not (f.verb in SAME_PAST or f.complements or f.article)
+)
+_PAST_SHARE = 0.52  # makes up for the cued sentences, which lean to the present
 _PERSON = Frame("", "PERSON", "", ())
 
 
@@ -91,7 +93,7 @@ def ditransitive(dice: Dice) -> Tree:
         clause = clause.left("advmod", times.frequency(dice))
     clause = clause.left("nsubj", who)
     recipient, thing = nominal(dice, "PERSON", THE), nominal(dice, frame.objects, ANY)
-    if dice.chance(0.45):
+    if dice.chance(0.35):
         return clause.right("iobj", recipient).right("obj", thing)
     return clause.right("obj", thing).right("obl", preposition("to", recipient))
 
@@ -123,7 +125,7 @@ def object_question(dice: Dice) -> Tree:
     if entry.mass or entry.lemma in SAME_PLURAL:  # nothing would show the number of `which sheep`
         asked = word("what", "PRON", "PronType=Int")
     else:
-        asked = determined("which", noun(entry.lemma, dice.chance(0.4)))
+        asked = determined("which", noun(entry.lemma, frame.article == "many" or dice.chance(0.4)))
     clause = completed(dice, frame, infinitive(frame.verb)).left("nsubj", who)
     clause = clause.left("aux", finite("do", any_tense(dice), who, "AUX")).left("obj", asked)
     return clause.right("punct", QUESTION_MARK)
@@ -136,6 +138,8 @@ def modal(dice: Dice) -> Tree:
     if dice.chance(0.25):
         asking = word(dice.word("can could will should"), "AUX", "VerbForm=Fin")
         return clause.left("nsubj", who).left("aux", asking).right("punct", QUESTION_MARK)
+    if dice.chance(0.45):
+        clause = clause.right(*times.any_moment(dice))
     auxiliary = word(dice.word("can could will will should must might"), "AUX", "VerbForm=Fin")
     return clause.left("aux", auxiliary).left("nsubj", who)
 
@@ -144,9 +148,9 @@ def command(dice: Dice) -> Tree:
     """`Please water the plants before the trip`."""
     frame = dice.pick(ACTIONS)
     clause = predicate(dice, frame, imperative(frame.verb), KNOWN)
-    if dice.chance(0.4):
+    if dice.chance(0.5):
         clause = clause.right(*times.any_moment(dice))
-    return clause.left("discourse", word("please", "INTJ")) if dice.chance(0.5) else clause
+    return clause.left("discourse", word("please", "INTJ")) if dice.chance(0.7) else clause
 
 
 def perfect(dice: Dice) -> Tree:
@@ -189,9 +193,9 @@ def intention(dice: Dice) -> Tree:
 
 
 def report(dice: Dice) -> Tree:
-    """`She says that we should wait outside`."""
+    """`She says that we can wait outside`."""
     tense, who, frame = any_tense(dice), subject(dice, _PERSON), dice.pick(ACTIONS)
-    auxiliary = dice.word("could would might" if tense == PAST else "can will should")
+    auxiliary = dice.word("could would" if tense == PAST else "can will")
     said = predicate(dice, frame, infinitive(frame.verb))
     said = said.left("aux", word(auxiliary, "AUX", "VerbForm=Fin"))
     said = said.left("nsubj", subject(dice, frame)).left("mark", word("that", "SCONJ"))
