@@ -77,7 +77,7 @@ def forget_facts() -> None:
 def sweep() -> None:
     """Tidy every entry that nobody is writing to."""
     for folder in entry_folders():
-        if _leftovers(folder):
+        if _leftovers(folder) or not any(folder.glob("*")):
             with suppress(OSError), entry_lock(folder).acquire(blocking=False):  # Timeout is one
                 tidy(folder)
 

@@ -64,11 +64,12 @@ def list_entries(as_json: JsonFlag = False) -> None:
 def clear(model: _ModelFlag = None) -> None:
     """Delete the entries. Downloaded models and other files in the folder stay."""
     from occam.cache.layout import cache_folder
-    from occam.cache.upkeep import entries, forget_facts, remove
+    from occam.cache.upkeep import entries, forget_facts, remove, sweep
 
     with clean_errors():
         chosen = entries() if model is None else _of_model(entries(), model)
         removed = [entry for entry in chosen if remove(entry)]
+        sweep()
         if model is None:
             forget_facts()
         _say(f"Cleared {_amount(removed)} from {cache_folder()}")

@@ -106,7 +106,7 @@ class _Aligner:
         inside = [place - start for place in places if place - start < len(seen)]
         self.tally.windowed += len(seen) < len(ids)
         self.tally.cut += len(inside) < len(places)
-        window = self.windows.setdefault(seen.tobytes(), Window(seen))
+        window = self.windows.setdefault(seen.tobytes(), Window(seen.copy()))
         window.rows.append(row)
         window.places.append(inside)
 

@@ -5,7 +5,6 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 _CAUSE_CHARACTERS = 200
 
@@ -16,7 +15,8 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
-def muted_logger(logger: logging.Logger) -> Iterator[None]:
+def muted_logger(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
@@ -30,12 +30,11 @@ def quiet_transformers() -> Iterator[None]:
     """What matters in its warnings, such as missing weights, we check and report ourselves."""
     from transformers.utils import logging as settings
 
-    def no_bar(factory: Any, args: Any, kwargs: Any) -> Any:
-        return factory(*args, **{**kwargs, "disable": True})
-
-    previous = settings.set_tqdm_hook(no_bar)
-    try:
-        with muted_logger(settings.get_logger()), warnings.catch_warnings(action="ignore"):
+    had_bars = settings.is_progress_bar_enabled()
+    with muted_logger("transformers"), warnings.catch_warnings(action="ignore"):
+        settings.disable_progress_bar()  # type: ignore[no-untyped-call]
+        try:
             yield
-    finally:
-        settings.set_tqdm_hook(previous)
+        finally:
+            if had_bars:
+                settings.enable_progress_bar()  # type: ignore[no-untyped-call]

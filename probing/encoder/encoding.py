@@ -23,7 +23,7 @@ from probing.encoder.notes import alignment_notes
 from probing.encoder.pieces import Frame, Splitter
 from probing.encoder.records import Encoder, Passage, Pooling
 
-CPU_BUDGET = Budget(tokens=1024, padding=16)  # larger batches only fall out of the CPU's caches
+CPU_BUDGET = Budget(tokens=1024, padding=32)  # larger matrices multiply no faster
 GPU_BUDGET = Budget(tokens=16_384, padding=2048)  # a GPU idles on less
 
 

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, get_args
 
+import numpy as np
+
 from occam.cache.arrays import RowWriter
 from occam.cache.layout import content_key
 from occam.cache.manifest import Description
@@ -34,7 +36,7 @@ def extract(
 
     target = resolve_device(device)
     precision = _precision(target)
-    wanted = [(passage.text, passage.spans) for passage in passages if passage.spans]
+    wanted = [(each.text, np.array(each.spans).tolist()) for each in passages if each.spans]
     short_names = [name for name, source in SHORT_NAMES.items() if source == encoder.source]
     description = Description(
         model=short_names[0] if short_names else encoder.source,
@@ -48,7 +50,7 @@ def extract(
     fetched = fetch(
         content_key(RULES_VERSION, encoder.revision, pooling, precision, wanted),
         description,
-        layers,
+        [int(layer) for layer in layers],
         lambda writers: _compute(encoder, passages, writers, pooling, target, precision),
     )
     notes = (*fetched.notes, _REPAIRED) if fetched.repaired else fetched.notes
@@ -82,8 +84,8 @@ def _compute(
     except torch.OutOfMemoryError:
         pass  # raised below, once the traceback has let go of the model
     finally:
-        gc.collect()
         if device.type == "cuda":
+            gc.collect()  # a card has no room to wait for the next collection
             torch.cuda.empty_cache()
     raise OccamError(
         f"--model {encoder.name} does not fit in the memory of {device}, even one sentence at a "
@@ -97,7 +99,7 @@ def _check(
     if pooling not in get_args(Pooling):
         raise InputError(f"--pooling {pooling} is unknown. {suggest(pooling, get_args(Pooling))}")
     absent = [str(layer) for layer in layers if not 0 <= layer <= encoder.depth]
-    if absent or not layers:
+    if absent or len(layers) == 0:
         raise InputError(
             f"--layers {','.join(absent) or 'is empty'}: {encoder.name} has layers 0 to "
             f"{encoder.depth}. Choose among those."

@@ -1,6 +1,5 @@
 """Models on the Hugging Face hub. Everything after this module reads a local folder."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub import errors
+from huggingface_hub.utils.tqdm import tqdm
 
 from occam import progress
 from occam.errors import InputError, OccamError, suggest
@@ -30,7 +30,7 @@ def config_folder(name: str, repo: str) -> Path:
         if not isinstance(found, str):
             # hf_hub_download alone would retry for a long time where there is no network.
             hub.get_hf_file_metadata(hub.hf_hub_url(repo, CONFIG), timeout=TIMEOUT_SECONDS)
-            found = hub.hf_hub_download(repo, CONFIG)
+            found = hub.hf_hub_download(repo, CONFIG, tqdm_class=_bar(lambda amount: None))
     return Path(found).parent
 
 
@@ -60,28 +60,38 @@ def _file_sizes(encoder: Encoder) -> dict[str, int]:
 
 
 def _download(encoder: Encoder, sizes: dict[str, int]) -> None:
-    from tqdm.std import tqdm
-
     total = sum(sizes.values())
     label = f"Downloading {encoder.name}" + (f" ({total / 1e6:,.0f} MB)" if total >= 1e6 else "")
     with progress.stage(label, total or None) as advance, _explained(encoder.name):
-
-        class Bar(tqdm):  # type: ignore[misc]
-            def __init__(self, *args: object, **kwargs: object) -> None:
-                super().__init__(disable=True)
-
-            def update(self, n: float | None = 1) -> None:
-                advance(n or 0)
-
         for name in sizes:
-            hub.hf_hub_download(encoder.source, name, revision=encoder.revision, tqdm_class=Bar)
+            hub.hf_hub_download(
+                encoder.source, name, revision=encoder.revision, tqdm_class=_bar(advance)
+            )
+
+
+def _bar(advance: progress.Advance) -> type[tqdm]:
+    """A class of progress bar that draws nothing, and tells `advance` of the bytes saved."""
+
+    class Bar(tqdm):
+        def __init__(self, *args: object, **kwargs: object) -> None:
+            super().__init__(disable=True)  # type: ignore[no-untyped-call]
+
+        def update(self, n: float | None = 1) -> None:
+            advance(n or 0)
+
+        def update_transfer(self, *args: object, **kwargs: object) -> None:
+            """Without this, the hub counts the bytes received on a second bar: twice."""
+
+        set_transfer_postfix_str = update_transfer
+
+    return Bar
 
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
     """The hub's failures as one line. Its HTTP client's own errors share no base with them."""
     try:
-        with muted_logger(logging.getLogger("huggingface_hub")):
+        with muted_logger("huggingface_hub"):
             yield
     except Exception as error:
         raise _explanation(name, error) from error
@@ -97,7 +107,8 @@ def _explanation(name: str, error: Exception) -> OccamError:
             f"--model {name}: its hub repository has no {CONFIG}. Name a transformers model."
         )
     refused = isinstance(error, errors.HfHubHTTPError) and error.response.status_code in _UNKNOWN
-    if refused or isinstance(error, errors.HFValidationError):
+    known = name.casefold() in SHORT_NAMES  # if one of those is refused, it is by a firewall
+    if (refused and not known) or isinstance(error, errors.HFValidationError):
         return InputError(
             f"--model {name} is not a short name, a folder, or a hub model that you can read. "
             + suggest(name, SHORT_NAMES)
@@ -108,9 +119,8 @@ def _explanation(name: str, error: Exception) -> OccamError:
             "Set HF_HOME to a writable folder with room for it."
         )
     offline = isinstance(error, errors.OfflineModeIsEnabled)
-    cause = "HF_HUB_OFFLINE is set" if offline else f"the hub did not answer ({first_line(error)})"
-    maybe_mistyped = "/" not in name and name.casefold() not in SHORT_NAMES
+    cause = "HF_HUB_OFFLINE is set" if offline else f"the hub is out of reach ({first_line(error)})"
     return InputError(
         f"--model {name} is not downloaded, and {cause}. Run once online, or name a local folder."
-        + (f" {suggest(name, SHORT_NAMES)}" if maybe_mistyped else "")
+        + ("" if known or "/" in name else f" {suggest(name, SHORT_NAMES)}")
     )

@@ -22,17 +22,23 @@ def read_shape(name: str, folder: Path) -> tuple[int, int]:
     """Depth and width."""
     with _reading(name, CONFIG):
         config = _read_config(name, folder)
-        model_class = transformers.MODEL_MAPPING[type(config)]
+        model_class: Any = transformers.MODEL_MAPPING[type(config)]
         model_class = model_class[0] if isinstance(model_class, tuple) else model_class
-        text = config if hasattr(config, "num_hidden_layers") else config.get_text_config()
+        text = text_config(config)
         shape = getattr(text, "num_hidden_layers", None), getattr(text, "hidden_size", None)
         takes_text = "input_ids" in inspect.signature(model_class.forward).parameters
-    if not (takes_text and isinstance(shape[0], int) and isinstance(shape[1], int)):
+        pairs_text = hasattr(model_class, "get_text_features")  # with images or sound, as CLIP does
+    if pairs_text or not (takes_text and isinstance(shape[0], int) and isinstance(shape[1], int)):
         raise InputError(
             f"--model {name} is a {config.model_type} model, which does not encode text alone. "
             "Name a text model, such as bert-base."
         )
     return shape[0], shape[1]
+
+
+def text_config(config: Any) -> Any:
+    """A model of text and images nests the settings of its text part."""
+    return config if hasattr(config, "num_hidden_layers") else config.get_text_config()
 
 
 def load_tokenizer(name: str, folder: Path) -> Any:

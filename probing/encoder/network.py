@@ -21,6 +21,8 @@ from occam.errors import InputError
 from probing.encoder.alignment import Reach
 from probing.encoder.batches import Inputs, model_inputs
 from probing.encoder.chatter import first_line
+from probing.encoder.loading import text_config
+from probing.encoder.onednn import fast_linear_layers, lay_out_weights
 from probing.encoder.pieces import Frame, Splitter
 from probing.encoder.records import Encoder
 
@@ -51,7 +53,8 @@ class Network:
     def __init__(
         self, encoder: Encoder, model: nn.Module, splitter: Splitter, dtype: torch.dtype
     ) -> None:
-        self._model, self._depth = model, encoder.depth
+        lay_out_weights(model)
+        self._model, self._name, self._depth = model, encoder.name, encoder.depth
         self.device = next(model.parameters()).device
         takes_cache = "use_cache" in inspect.signature(model.forward).parameters
         self._options = {"return_dict": True} | ({"use_cache": False} if takes_cache else {})
@@ -62,10 +65,12 @@ class Network:
             self._stack, causal, self.can_pad = self._try_out(
                 encoder, sample, splitter.frame, _ROUNDING[dtype]
             )
-        except (ValueError, TypeError, AttributeError, IndexError) as error:
+        except (InputError, torch.OutOfMemoryError):
+            raise
+        except (ValueError, TypeError, AttributeError, IndexError, RuntimeError) as error:
             raise InputError(
-                f"--model {encoder.name} does not give a vector for each token and layer from "
-                f"text alone ({first_line(error)}). Name a text model, such as bert-base."
+                f"--model {encoder.name} does not turn text alone into a vector for each token "
+                f"and layer ({first_line(error)}). Name a text model, such as bert-base."
             ) from error
         self.reach = Reach(room, causal)
 
@@ -89,9 +94,18 @@ class Network:
         return found
 
     def _forward(self, inputs: Inputs, *, output_hidden_states: bool) -> Any:
+        self._check_vocabulary(int(inputs["input_ids"].max()))
         moved = {name: tensor.to(self.device) for name, tensor in inputs.items()}
-        with torch.inference_mode():
+        with torch.inference_mode(), fast_linear_layers(self.device):
             return self._model(**moved, **self._options, output_hidden_states=output_hidden_states)
+
+    def _check_vocabulary(self, highest: int) -> None:
+        size = getattr(text_config(self._model.config), "vocab_size", None)
+        if size is not None and highest >= size:
+            raise InputError(
+                f"--model {self._name}: its tokenizer gives piece {highest:,}, but the model has "
+                f"only {size:,}. Save the model with its own tokenizer."
+            )
 
     def _try_out(
         self, encoder: Encoder, sample: np.ndarray, frame: Frame, rounding: float
@@ -153,8 +167,7 @@ def _tapped(
 
 def _window(model: nn.Module) -> int:
     """The most tokens that the model takes at once."""
-    config: Any = model.config
-    text = config if hasattr(config, "num_hidden_layers") else config.get_text_config()
+    text = text_config(model.config)
     positions = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", 0)
     if positions <= 0:
         return RELATIVE_WINDOW
