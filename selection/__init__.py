@@ -1,1 +1,20 @@
-"""Which columns of a table the data support."""
+"""Which columns of a table the data support.
+
+Names are imported when first used, so that the command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from selection.features.api import select_features
+    from selection.features.result import FeaturesResult
+
+__all__ = ["FeaturesResult", "select_features"]
+_HOMES = {"FeaturesResult": "features.result", "select_features": "features.api"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

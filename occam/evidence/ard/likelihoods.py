@@ -1,0 +1,141 @@
+"""Likelihoods of a target given latent values, which are outputs x rows."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from occam.errors import InputError
+from occam.evidence.ard.design import Array, Indices
+
+NOISE_FLOOR = 1e-6  # of the target's variance: an exact fit keeps a finite evidence
+MAX_LOG_RATE = 200.0  # a wild trial step must lose the line search, not overflow
+
+Latent = Float[Array, "outputs rows"]
+Curvature = Float[Array, "outputs outputs rows"]
+
+
+class Gaussian:
+    """Normal noise. Priors are multiples of its variance, which then has a closed-form best value.
+
+    Latent values are in standard units; densities are in the target's own.
+    """
+
+    outputs = 1
+
+    def __init__(self, target: Float[Array, " rows"]) -> None:
+        self.centre, self.spread = float(target.mean()), float(target.std())
+        if not 0 < self.spread < math.inf:
+            raise InputError("The target is constant or not finite. Choose another target.")
+        self.standard = (target - self.centre) / self.spread
+
+    def noise(self, misfit: Array) -> Array:
+        """The best noise variance, given the penalised sum of squares."""
+        return np.maximum(misfit / len(self.standard), NOISE_FLOOR)
+
+    def log_density(self, squares: Array, noise: Array) -> Array:
+        """Of all rows, given their sum of squares."""
+        density: Array = -0.5 * (
+            len(self.standard) * np.log(2 * np.pi * noise * self.spread**2) + squares / noise
+        )
+        return density
+
+
+class Smooth(Protocol):
+    """A log-concave likelihood with a canonical link."""
+
+    outputs: int
+    typical_scale: float
+
+    def log_density(self, latent: Latent, rows: slice) -> Float[Array, " rows"]: ...
+
+    def derivatives(self, latent: Latent, rows: slice) -> tuple[Latent, Curvature]:
+        """The gradient of the log density, and minus its Hessian W."""
+        ...
+
+    def skew(self, latent: Latent, variance: Curvature) -> Latent:
+        """The gradient of tr(variance W) in the latent values."""
+        ...
+
+
+Likelihood = Gaussian | Smooth
+
+
+def contrasts(classes: int) -> Float[Array, "classes outputs"]:
+    """Maps latent values to logits. Two classes share one logit.
+
+    More classes get orthonormal contrasts. That is the model with one logit a class, less the
+    direction that the softmax ignores, so no class is the reference.
+    """
+    if classes == 2:
+        return np.array([[-0.5], [0.5]])
+    return np.linalg.qr(np.eye(classes)[:, :-1] - 1 / classes)[0]
+
+
+def log_softmax(logits: Array) -> Array:
+    """Along the first axis."""
+    shifted: Array = logits - logits.max(axis=0)
+    shifted -= np.log(np.exp(shifted).sum(axis=0))
+    return shifted
+
+
+class Categorical:
+    """Two classes or more, numbered from 0."""
+
+    typical_scale = 0.7  # a third of the deviation of logistic noise, as for Gaussian noise
+
+    def __init__(self, labels: Int[Indices, " rows"], classes: int) -> None:
+        self.labels, self.outputs = labels, classes - 1
+        self.contrasts = contrasts(classes)
+        self._squares = np.einsum("ca,cb->abc", self.contrasts, self.contrasts)
+
+    def probabilities(self, latent: Latent) -> Float[Array, "classes rows"]:
+        return np.exp(log_softmax(self.contrasts @ latent))
+
+    def log_density(self, latent: Latent, rows: slice) -> Float[Array, " rows"]:
+        return log_softmax(self.contrasts @ latent)[self.labels[rows], np.arange(latent.shape[1])]
+
+    def derivatives(self, latent: Latent, rows: slice) -> tuple[Latent, Curvature]:
+        chances = self.probabilities(latent)
+        mean = self.contrasts.T @ chances
+        return self.contrasts[self.labels[rows]].T - mean, self._squares @ chances - mean[
+            :, None
+        ] * mean
+
+    def skew(self, latent: Latent, variance: Curvature) -> Latent:
+        chances = self.probabilities(latent)
+        centred = self.contrasts[:, :, None] - self.contrasts.T @ chances
+        squares = (np.einsum("can,abn->cbn", centred, variance) * centred).sum(axis=1)
+        third_moment: Array = np.einsum("cn,can->an", chances * squares, centred)
+        return third_moment
+
+
+class Poisson:
+    """Counts. The latent value is the log of the rate over the mean count."""
+
+    outputs = 1
+    typical_scale = 0.2
+
+    def __init__(self, counts: Float[Array, " rows"]) -> None:
+        if counts.min() < 0 or counts.max() == 0:
+            raise InputError("Counts must not be negative or all zero. Choose another task.")
+        self.counts, self.offset = counts, math.log(counts.mean())
+        values, places = np.unique(counts, return_inverse=True)
+        self._log_factorials = np.array([math.lgamma(value + 1) for value in values])[places]
+
+    def rate(self, latent: Latent) -> Latent:
+        return np.asarray(np.exp(np.minimum(latent + self.offset, MAX_LOG_RATE)))
+
+    def log_density(self, latent: Latent, rows: slice) -> Float[Array, " rows"]:
+        log_rate = np.minimum(latent[0] + self.offset, MAX_LOG_RATE)
+        density: Array = self.counts[rows] * log_rate - np.exp(log_rate)
+        return density - self._log_factorials[rows]
+
+    def derivatives(self, latent: Latent, rows: slice) -> tuple[Latent, Curvature]:
+        rate = self.rate(latent)
+        return self.counts[rows] - rate, rate[None]
+
+    def skew(self, latent: Latent, variance: Curvature) -> Latent:
+        slope: Array = self.rate(latent) * variance[0]
+        return slope

@@ -1,0 +1,43 @@
+"""Priors over subsets of blocks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from occam.evidence.ard.design import Subset
+
+SubsetPrior = Callable[[Subset], float]
+"""The log probability of a subset: minus infinity where it is not allowed."""
+
+
+@dataclass(frozen=True)
+class BetaBinomial:
+    """Each of `count` blocks is in with a shared, unknown probability that is Beta(1, b).
+
+    A block's prior odds fall as more are on offer, which pays for the search, and rise as more
+    are found. b grows with `count`, so that sizes are about geometric however many there are.
+    """
+
+    count: int
+    most: int | None = None
+    """Larger subsets are not allowed."""
+
+    def __call__(self, subset: Subset) -> float:
+        return self.of_size(len(subset))
+
+    def of_size(self, size: int) -> float:
+        """The log probability of one subset of this size."""
+        return self._table[size] if size < len(self._table) else -math.inf
+
+    @cached_property
+    def _table(self) -> list[float]:
+        count, b = self.count, max(1.0, self.count / 2)
+        sizes = range(1 + (count if self.most is None else min(self.most, count)))
+        table = [math.lgamma(1 + size) + math.lgamma(b + count - size) for size in sizes]
+        ways = [-math.lgamma(1 + size) - math.lgamma(1 + count - size) for size in sizes]
+        masses = [
+            each + way + math.lgamma(1 + count) for each, way in zip(table, ways, strict=True)
+        ]
+        total = masses[0] + math.log(sum(math.exp(mass - masses[0]) for mass in masses))
+        return [each - total for each in table]

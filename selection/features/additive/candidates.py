@@ -1,0 +1,72 @@
+"""The subsets that a result lists: the most probable, the full model and the empty one."""
+
+from occam import limits
+from occam.evidence.ard import Exploration
+from occam.evidence.ard.design import Subset
+from occam.result import Note
+from selection.features.additive.space import Space
+from selection.features.additive.terms import Main, Pair
+from selection.features.family import subset_name
+from selection.features.result import RULED_OUT, SubsetCandidate
+
+LISTED = 5
+# The full model is only a reference, and must not cost more than the selection did.
+FULL_WEIGHTS = 1200
+
+
+def listed_subsets(space: Space, found: Exploration) -> tuple[dict[str, Subset], list[Note]]:
+    """By name, and a note if the full model is not among them."""
+    full = found.best.union(range(len(space.mains)))
+    subsets = [*found.landscape.ranked()[:LISTED], frozenset[int]()]
+    weights, notes = space.subsets.size(full), []
+    affordable = weights <= FULL_WEIGHTS and 8 * weights**2 <= limits.dense_matrix().value
+    if affordable or full in space.subsets.fits:
+        subsets.append(full)
+    else:
+        message = (
+            f"The model with all {len(space.mains):,} columns has {weights:,} weights, too many to "
+            "fit for reference, so it is not among the candidates. No verdict depends on it."
+        )
+        notes.append(Note(code="full_model_skipped", message=message))
+    named: dict[str, Subset] = {}
+    for subset in dict.fromkeys(subsets):
+        name = "(full)" if subset == full else subset_name(*_parts(space, subset))
+        while name in named:  # a column may itself be called `a + b`
+            name += "'"
+        named[name] = subset
+    return named, notes
+
+
+def candidate(space: Space, found: Exploration, name: str, subset: Subset) -> SubsetCandidate:
+    subsets = space.subsets
+    fit, model = subsets.fit(subset, found.best), space.model(subset).description
+    scales = {
+        subset_name(*_parts(space, frozenset({at}))): variance**0.5
+        for at, variance in zip(fit.settings, model.term_variances, strict=True)
+    }
+    noise = {"noise_sd": model.noise_variance**0.5} if model.noise_variance else {}
+    last = len(subsets.scales.variances) - 1
+    return SubsetCandidate(
+        ranking=space.problem.target.name,
+        name=name,
+        features=[each.feature for each in space.mains if each.feature in space.features(subset)],
+        interactions=_parts(space, subset)[1],
+        selected=subset == found.best,
+        log_evidence=fit.log_evidence,
+        fit=fit.fit,
+        occam=fit.occam,
+        occam_prior=fit.occam - fit.occam_curvature,
+        occam_curvature=fit.occam_curvature,
+        log_prior=max(space.prior(subset), RULED_OUT),
+        curvature="exact",
+        converged=fit.converged,
+        at_edge=any(scale in (0, last) for _, scale in fit.settings.values()),
+        hyperparameters={**noise, "prior_sd": {**scales}},
+        effective_parameters=subsets.effective_parameters(subset),
+    )
+
+
+def _parts(space: Space, subset: Subset) -> tuple[list[str], list[tuple[str, str]]]:
+    terms = [space.terms[at] for at in sorted(subset)]
+    mains = [term.feature for term in terms if isinstance(term, Main)]
+    return mains, [term.features for term in terms if isinstance(term, Pair)]

@@ -1,0 +1,91 @@
+"""A problem as the ARD engine sees it: terms, their design, a likelihood and a prior on subsets."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from occam import limits
+from occam.evidence.ard import (
+    BetaBinomial,
+    Categorical,
+    Design,
+    Gaussian,
+    Likelihood,
+    Poisson,
+    Subsets,
+)
+from occam.evidence.ard.design import HELD_BYTES, Subset
+from occam.evidence.ard.search import Landscape, climb
+from selection.dataset.records import Target
+from selection.features.additive.model import AdditiveModel, Description
+from selection.features.additive.terms import Main, Pair, Term, block_of, waves_for
+from selection.features.family import Problem, cells
+
+
+def likelihood_of(target: Target) -> Likelihood:
+    if target.classes:
+        return Categorical(target.values.astype(np.intp), len(target.classes))
+    values = target.values.astype(np.float64)
+    return Poisson(values) if target.task == "poisson" else Gaussian(values)
+
+
+def main_terms(problem: Problem, smooth: bool) -> list[Main]:
+    curves = sum(feature.values is not None for feature in problem.features)
+    waves = waves_for(problem.n, curves, max(len(problem.target.classes) - 1, 1))
+    return [Main.fit(feature, waves if smooth else 0) for feature in problem.features]
+
+
+class Space:
+    """Block j is the own term of feature j. The pairs follow."""
+
+    def __init__(self, problem: Problem, mains: Sequence[Main], pairs: Sequence[Pair] = ()) -> None:
+        self.problem, self.mains, self.pairs = problem, mains, pairs
+        self.terms: list[Term] = [*mains, *pairs]
+        self.data = {feature.name: cells(feature) for feature in problem.features}
+        self.forced = frozenset(at for at, each in enumerate(problem.features) if each.forced)
+        most = limits.dense_matrix().value
+        blocks = [block_of(term, self.data) for term in self.terms]
+        design = Design(blocks, problem.n, min(HELD_BYTES, most))
+        self.subsets = Subsets(design, likelihood_of(problem.target), max_bytes=most)
+        room = problem.max_features and problem.max_features - len(self.forced)
+        self._main_prior = BetaBinomial(len(mains) - len(self.forced), room)
+        self._pair_prior = BetaBinomial(math.comb(len(mains), 2), problem.interactions)
+
+    def prior(self, subset: Subset) -> float:
+        """Every possible pair counts, not only those on trial: that pays for the screening."""
+        if not self.forced <= subset:
+            return -math.inf
+        pairs = sum(at >= len(self.mains) for at in subset) if self.pairs else 0
+        if pairs and len(self.features(subset)) > (self.problem.max_features or math.inf):
+            return -math.inf
+        mains = len(subset) - pairs - len(self.forced)
+        return self._main_prior.of_size(mains) + self._pair_prior.of_size(pairs)
+
+    def features(self, subset: Subset) -> frozenset[str]:
+        return frozenset(name for at in subset for name in self.terms[at].features)
+
+    def climb(self) -> Subset:
+        """A good subset, without sampling."""
+        free = [at for at in range(len(self.terms)) if at not in self.forced]
+        return climb(Landscape(self.subsets, self.prior, self.forced, free), self.forced)
+
+    def model(self, subset: Subset) -> AdditiveModel:
+        mode, settings = self.subsets.mode(subset), self.subsets.fit(subset).settings
+        likelihood, centre, unit, noise = self.subsets.likelihood, 0.0, 1.0, 0.0
+        if isinstance(likelihood, Gaussian):
+            centre, unit = likelihood.centre, likelihood.spread
+            noise = mode.noise * unit**2
+        elif isinstance(likelihood, Poisson):
+            centre = likelihood.offset
+        variances = self.subsets.scales.variances * (noise or 1.0)
+        description = Description(
+            task=self.problem.target.task,
+            outputs=likelihood.outputs,
+            centre=centre,
+            noise_variance=noise,
+            terms=[self.terms[at] for at in settings],
+            term_variances=[variances[scale] for _, scale in settings.values()],
+        )
+        covariance = (noise or 1.0) * mode.precision.covariance
+        return AdditiveModel(description, unit * mode.weights, covariance)

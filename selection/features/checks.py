@@ -1,0 +1,79 @@
+"""Checks on a fitted model, whatever its family, for what would make its Bayes factors mislead."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from occam.result import Note
+from selection.dataset.records import Target
+from selection.features.family import Array
+from selection.features.wording import listing
+
+SERIAL = 0.2  # a lag-one correlation from which the rows are worth a third fewer
+SERIAL_Z = 4.0  # and its distance from zero, in standard errors
+OVERDISPERSED = 1.5
+
+
+def explained(target: Target, fitted: Array) -> float:
+    """The share of variance explained, or of classes got right."""
+    if target.classes:
+        return float((fitted.argmax(axis=1) == target.values).mean())
+    return float(1 - np.mean((target.values - fitted) ** 2) / target.values.var())
+
+
+def check_fit(target: Target, fitted: Array, selected: Sequence[str]) -> Iterator[Note]:
+    """`fitted` holds the expected values, or the class probabilities, of the rows in file order."""
+    if target.classes and selected:
+        yield from _separation(target, fitted, selected)
+    if target.task == "poisson":
+        yield from _overdispersion(target, fitted)
+    yield from _serial_correlation(target, fitted)
+
+
+def _separation(target: Target, fitted: Array, selected: Sequence[str]) -> Iterator[Note]:
+    apart = [
+        name
+        for at, name in enumerate(target.classes)
+        if fitted[target.values == at, at].min(initial=1) > fitted[target.values != at, at].max()
+    ]
+    if apart:
+        which = "The classes are" if len(apart) == len(target.classes) else f"{listing(apart)}:"
+        yield Note(
+            code="separation",
+            message=f"{which} perfectly separated by {listing(selected)}. The evidence is finite, "
+            "but the prior, not the data, limits the size of the effects. Check that the target "
+            "was not defined from these columns.",
+        )
+
+
+def _overdispersion(target: Target, fitted: Array) -> Iterator[Note]:
+    ratio = float(np.mean((target.values - fitted) ** 2 / fitted))
+    if ratio > max(OVERDISPERSED, 1 + SERIAL_Z * np.sqrt(2 / len(fitted))):
+        yield Note(
+            code="overdispersion",
+            message=f"The counts vary {ratio:.1f} times as much as a Poisson model allows, so the "
+            "Bayes factors overstate and noise may be kept. Use --task regression.",
+        )
+
+
+def _serial_correlation(target: Target, fitted: Array) -> Iterator[Note]:
+    runs = 1 + np.count_nonzero(np.diff(target.values))
+    steps = np.diff(target.values)
+    if runs <= len(target.classes) or (steps >= 0).all() or (steps <= 0).all():
+        return  # sorted by the target, which says nothing about how the rows were drawn
+    observed = (
+        np.eye(len(target.classes))[target.values.astype(int)] if target.classes else target.values
+    )
+    residuals = observed - fitted
+    total = float((residuals**2).sum())
+    if total == 0:
+        return
+    products = (residuals[1:] * residuals[:-1]).reshape(len(residuals) - 1, -1).sum(axis=1)
+    correlation = float(products.sum()) / total
+    if correlation > SERIAL and products.sum() > SERIAL_Z * np.linalg.norm(products):
+        yield Note(
+            code="serial_correlation",
+            message=f"Residuals are correlated from row to row ({correlation:.2f}), as in a time "
+            "series or in batches. The rows are not independent, so the Bayes factors overstate: "
+            "distrust the small ones.",
+        )

@@ -1,0 +1,133 @@
+"""What a family of models does for `select features`. A new family is a module and a line here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from occam.errors import InputError, suggest
+from occam.result import Note
+from selection.dataset.records import Feature, Target
+from selection.features.result import Effect, Group, SubsetCandidate
+
+Array = NDArray[np.float64]
+
+BAND = 1.959964  # standard deviations either side that hold 95%
+
+_FAMILIES = {
+    "additive": "selection.features.additive.family:ADDITIVE",
+    "linear": "selection.features.additive.family:LINEAR",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """There is at least one feature, and none is excluded."""
+
+    features: tuple[Feature, ...]
+    target: Target
+    max_features: int | None = None
+    """Not below the number of forced features."""
+    interactions: int = 0
+    seed: int = 0
+    device: str = "auto"
+
+    @property
+    def n(self) -> int:
+        return len(self.target.values)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of a feature or a pair. The Bayes factor, given the other selected ones, is the sum."""
+
+    probability: float
+    delta_fit: float
+    delta_occam: float
+    covered_by: str | None = None
+    """Of one that is not selected: the selected feature without which it would matter."""
+    matters_alone: bool = False
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """An entry for each row; for classes, rows x classes.
+
+    Of a number: its expected value, and the deviation and 95% interval of a new observation.
+    Of a class: its probability, and the deviation and 95% interval of that probability.
+    """
+
+    mean: Array
+    sd: Array
+    lower: Array
+    upper: Array
+
+
+class Predictor(Protocol):
+    """The model of the best subset."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The columns that it needs."""
+        ...
+
+    def predict(self, features: Sequence[Feature], rows: int) -> Prediction:
+        """`features` are found by name. Values may be missing, and levels unseen."""
+        ...
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """A versioned JSON-able description, and named arrays, for `Family.restore`."""
+        ...
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A family's answer. The job turns figures into verdicts, and ranks the candidates."""
+
+    selected: frozenset[str]
+    figures: Mapping[str, Figures]
+    """For every feature."""
+    candidates: Sequence[SubsetCandidate]
+    scores: Mapping[str, Array]
+    """By candidate's name: the leave-one-out log score of each row."""
+    effects: Sequence[Effect]
+    predictor: Predictor
+    interactions: Mapping[tuple[str, str], Figures] = field(default_factory=dict)
+    """The pairs in the best subset."""
+    groups: Sequence[Group] = ()
+    probability_stderr: float = 0.0
+    notes: Sequence[Note] = ()
+    device: str = "cpu"
+    libraries: tuple[str, ...] = ("numpy", "scipy")
+    """The distributions whose versions can change the numbers."""
+
+
+class Family(Protocol):
+    def select(self, problem: Problem) -> Selection: ...
+
+    def restore(self, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Predictor:
+        """The predictor whose `state` this is."""
+        ...
+
+
+def find_family(name: str) -> Family:
+    """Imported only now, so that one family's libraries do not slow another's start."""
+    if name not in _FAMILIES:
+        raise InputError(f"Unknown family {name!r}. {suggest(name, _FAMILIES)}")
+    return cast("Family", resolve_name(_FAMILIES[name]))
+
+
+def cells(feature: Feature) -> NDArray[Any]:
+    """A feature's numbers, or the codes of its levels."""
+    found = feature.values if feature.codes is None else feature.codes
+    if found is None:
+        raise InputError(f"Column {feature.name!r} is excluded, and has no values to use.")
+    return found
+
+
+def subset_name(features: Sequence[str], interactions: Sequence[tuple[str, str]] = ()) -> str:
+    """A candidate's name. The models with no feature and with all are `(empty)` and `(full)`."""
+    return " + ".join([*features, *(" × ".join(pair) for pair in interactions)]) or "(empty)"  # noqa: RUF001

@@ -1,0 +1,145 @@
+"""The job `select.features`: read the table, select, check the fit, and assemble the result."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from occam import progress
+from occam.errors import InputError
+from occam.jobs.executor import Executor, InPlace
+from occam.jobs.journal import Journal
+from occam.result import Note, Ranking
+from occam.standings import rank_candidates
+from selection.dataset import load_dataset
+from selection.dataset.records import Dataset, Target
+from selection.features import checks, verdicts
+from selection.features.family import Predictor, Problem, Selection, find_family
+from selection.features.leakage import find_leaks, without
+from selection.features.result import FeaturesResult, WithoutLeakage
+from selection.features.spec import FeaturesSpec
+
+LEAKS = "gives the target away"
+_UNITS: dict[str, Literal["target", "log rate"]] = {"regression": "target", "poisson": "log rate"}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    result: FeaturesResult
+    predictor: Predictor
+    """The model of `result.selected`."""
+
+
+def run(spec: FeaturesSpec, executor: Executor) -> FeaturesResult:
+    journal = Journal()
+    with journal.timed("read"):
+        dataset = load_dataset(spec)
+    return analyse(dataset, spec, executor, journal).result
+
+
+def analyse(
+    dataset: Dataset,
+    spec: FeaturesSpec,
+    executor: Executor | None = None,
+    journal: Journal | None = None,
+) -> Analysis:
+    """Select among the features of `dataset`. `spec.data` is not opened."""
+    journal, problem = journal or Journal(), _problem(dataset, spec)
+    with journal.timed("leakage"), progress.stage("Looking for leaks"):
+        leaks, leak_notes = find_leaks(problem)
+    rest = without(problem, leaks)
+    problems = [problem, rest] if leaks and rest.features else [problem]
+    with journal.timed("select"):
+        tasks = [(spec.family, each) for each in problems]
+        selection, *second = (executor or InPlace()).map(_select, tasks)
+    with journal.timed("check"):
+        findings, notes = _findings(dataset, spec, selection, check=not leaks)
+        notes = [*dataset.notes, *leak_notes, *notes]
+        clean = None
+        if leaks:
+            clean, more = _without_leakage(dataset, spec, leaks, second)
+            notes += [note for note in more if note not in notes]
+    target = dataset.target
+    result = FeaturesResult(
+        spec=spec.model_dump(mode="json"),
+        data=dataset.data,
+        rankings={target.name: _ranking(target)},
+        candidates=rank_candidates(selection.candidates, selection.scores, dataset.n),
+        notes=notes,
+        provenance=journal.provenance(selection.device, selection.libraries),
+        target=target.name,
+        task=target.task,
+        classes=list(target.classes),
+        family=spec.family,
+        effect_unit=_UNITS.get(target.task, "logit"),
+        without_leakage=clean,
+        **findings,
+    )
+    return Analysis(result, selection.predictor)
+
+
+def _problem(dataset: Dataset, spec: FeaturesSpec) -> Problem:
+    forced = sum(feature.forced for feature in dataset.usable)
+    if spec.max_features is not None and forced > spec.max_features:
+        raise InputError(
+            f"--keep forces {forced} columns, more than --max-features {spec.max_features}. "
+            "Raise it, or keep fewer."
+        )
+    return Problem(
+        dataset.usable, dataset.target, spec.max_features, spec.interactions, spec.seed, spec.device
+    )
+
+
+def _select(task: tuple[str, Problem]) -> Selection:
+    family, problem = task
+    return find_family(family).select(problem)
+
+
+def _findings(
+    dataset: Dataset, spec: FeaturesSpec, selection: Selection, check: bool
+) -> tuple[dict[str, Any], list[Note]]:
+    """The fields of `Findings`, and notes. The residuals of a leak are not worth a `check`."""
+    selected = [each.name for each in dataset.features if each.name in selection.selected]
+    fitted = selection.predictor.predict(dataset.usable, dataset.n).mean
+    fields = {
+        "selected": selected,
+        "features": [
+            verdicts.feature_verdict(each, selection, len(selected) == spec.max_features)
+            if each.name in selection.figures
+            else verdicts.exclusion(each, each.excluded or LEAKS)
+            for each in dataset.features
+        ],
+        "interactions": verdicts.interactions(selection),
+        "groups": list(selection.groups),
+        "effects": list(selection.effects),
+        "probability_stderr": selection.probability_stderr,
+        "explained": checks.explained(dataset.target, fitted),
+    }
+    doubts = checks.check_fit(dataset.target, fitted, selected) if check else ()
+    return fields, [*doubts, *selection.notes]
+
+
+def _without_leakage(
+    dataset: Dataset, spec: FeaturesSpec, leaks: list[str], second: Sequence[Selection]
+) -> tuple[WithoutLeakage, list[Note]]:
+    """`second` is empty where the leaks were the only columns."""
+    if second:
+        fields, notes = _findings(dataset, spec, second[0], check=True)
+        prefix = "Without the leak: "
+        notes = [Note(code=note.code, message=prefix + note.message) for note in notes]
+        return WithoutLeakage(leaks=leaks, **fields), notes
+    target = dataset.target
+    features = [verdicts.exclusion(each, each.excluded or LEAKS) for each in dataset.features]
+    guessed = np.bincount(target.values.astype(int)).max() / dataset.n if target.classes else 0.0
+    return WithoutLeakage(leaks=leaks, selected=[], features=features, explained=guessed), []
+
+
+def _ranking(target: Target) -> Ranking:
+    counts = None
+    if target.classes:
+        tally = np.bincount(target.values.astype(int), minlength=len(target.classes))
+        counts = dict(zip(target.classes, tally.tolist(), strict=True))
+    fingerprint = hashlib.sha256(target.values.tobytes()).hexdigest()
+    return Ranking(n=len(target.values), class_counts=counts, fingerprint=fingerprint)

@@ -1,0 +1,20 @@
+"""The job kind `select.features`."""
+
+from occam.jobs.kind import JobKind
+from selection.features.result import FeaturesResult
+from selection.features.spec import FeaturesSpec
+
+FEATURES = JobKind(
+    name="select.features",
+    help="Find which columns of a table matter, how surely, and in what shape.",
+    examples=(
+        "occam select features data.csv",
+        "occam select features data.csv --target price --exclude notes --out report",
+        "occam select features data.csv --interactions 3 --max-features 8",
+    ),
+    spec=FeaturesSpec,
+    result=FeaturesResult,
+    runner="selection.features.job:run",
+    terminal_view="selection.features.terminal:view",
+    page_view="selection.features.page:page",
+)

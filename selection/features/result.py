@@ -1,0 +1,125 @@
+"""The result of `select features`. Figures are nats; bands are pointwise and hold 95%."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from occam.result import Candidate, Record, Result
+
+KEEP, DROP = 0.9, 0.1
+"""A verdict is `keep` from this probability up, and `drop` from that one down."""
+RULED_OUT = -1e9
+"""The `log_prior` of a reference model that --keep or --max-features does not allow."""
+
+Verdict = Literal["keep", "unsure", "drop", "excluded"]
+
+
+class Judged(Record):
+    """The figures are null where the verdict is `excluded`."""
+
+    verdict: Verdict
+    probability: float | None = None
+    """Of being in the model, over all subsets."""
+    log_bayes_factor: float | None = None
+    """Given the other selected features: delta_fit + delta_occam."""
+    delta_fit: float | None = None
+    delta_occam: float | None = None
+    reason: str
+
+
+class FeatureVerdict(Judged):
+    """One input column. Its figures cover its own term and the interactions that it is in."""
+
+    name: str
+    type: str
+    """numeric, categorical or date; or, of an excluded column, identifier, text or constant."""
+
+
+class Interaction(Judged):
+    """A pair of columns in the best subset."""
+
+    features: tuple[str, str]
+
+
+class Group(Record):
+    """Columns that stand in for each other."""
+
+    features: list[str]
+    selected: str
+    probability: float
+    """That at least one of them is in the model."""
+
+
+class Band(Record):
+    """An effect at each of its points, as a departure from its average over the rows."""
+
+    label: str | None = None
+    """The class whose logit this is; null for a numeric target."""
+    mean: list[float]
+    lower: list[float]
+    upper: list[float]
+
+
+class Effect(Record):
+    """One panel of a selected feature's effect: a curve over `x`, or a value for each level."""
+
+    feature: str
+    part: Literal["value", "missing", "weekday", "season", "hour"] = "value"
+    """`value` comes first. A date's is its trend, and its calendar terms follow."""
+    x: list[float] = Field([])
+    """Ascending. Days since 1970 for a trend; the day of the year or the hour for those parts."""
+    rug: list[float] = Field([])
+    """Evenly spaced quantiles of the rows' x."""
+    levels: list[str] = Field([])
+    counts: list[int] = Field([])
+    """Rows at each level."""
+    bands: list[Band]
+    """One, or with more than two classes one for each."""
+    shape: str
+    """A word or two, about the band that varies most."""
+    about: str | None = None
+    """That band's label."""
+    size: float
+    """That band's standard deviation over the rows."""
+
+
+class SubsetCandidate(Candidate):
+    features: list[str]
+    interactions: list[tuple[str, str]] = Field([])
+    selected: bool = False
+    """Whether this is the most probable subset. Ranks follow the evidence without the prior."""
+
+
+class Findings(Record):
+    """What one selection found."""
+
+    selected: list[str]
+    """The best subset, in the table's order."""
+    features: list[FeatureVerdict]
+    """One for each input column but the target, in the table's order."""
+    interactions: list[Interaction] = Field([])
+    groups: list[Group] = Field([])
+    effects: list[Effect] = Field([])
+    probability_stderr: float = 0.0
+    """The largest Monte Carlo error of a probability."""
+    explained: float
+    """On the rows that were fitted: the share of variance explained, or of classes got right."""
+
+
+class WithoutLeakage(Findings):
+    leaks: list[str]
+    """The columns that give the target away, and were left out of this selection."""
+
+
+class FeaturesResult(Findings, Result):
+    kind: Literal["select.features"] = "select.features"
+    candidates: Sequence[SubsetCandidate]
+    """The most probable subsets, the full model and the empty one."""
+    target: str
+    task: Literal["regression", "binary", "multiclass", "poisson"]
+    classes: list[str] = Field([])
+    family: str
+    effect_unit: Literal["target", "logit", "log rate"]
+    without_leakage: WithoutLeakage | None = None
+    """The selection repeated without the columns that a `leakage` note names."""

@@ -1,0 +1,68 @@
+"""A word or two for the shape of a curve."""
+
+from datetime import date, timedelta
+
+import numpy as np
+
+from selection.features.family import Array
+
+TAIL = 0.02  # the share of rows at each end that is ignored: few rows hold it up
+CLOSE = 0.85  # the share of a curve's variance that a simple shape must explain to name it
+EXACT = 0.98  # and the share below which that shape is called uneven
+STRAIGHT = 0.99  # the correlation with x from which a curve is called a line
+LOPSIDED = 0.2  # the share of a rise that is left to one half of the range
+
+
+def curve_words(x: Array, heights: Array, dates: bool = False) -> str:
+    """`x` holds evenly spaced quantiles, so that each point stands for as many rows."""
+    cut = int(TAIL * len(x))
+    if np.ptp(x[cut : len(x) - cut]) > 0:
+        x, heights = x[cut : len(x) - cut], heights[cut : len(x) - cut]
+    if np.ptp(heights) == 0:
+        return "flat"
+    for word, curve in ("rises", heights), ("falls", -heights):
+        if _explained(curve, _rising(curve)) > CLOSE:
+            return word + _pace(x, curve)
+    fits = {"peaks": _peaked(heights), "dips": _peaked(-heights)}
+    word = max(fits, key=lambda each: fits[each][0])
+    share, top = fits[word]
+    return f"{word} near {_place(float(x[top]), np.ptp(x), dates)}" if share > CLOSE else "wavy"
+
+
+def _rising(curve: Array) -> Array:
+    """The nearest curve that never falls, by the min-max formula of isotonic regression."""
+    sums, at = np.concatenate([[0.0], np.cumsum(curve)]), np.arange(len(curve))
+    lengths = at - at[:, None] + 1
+    means = np.where(lengths > 0, (sums[1:] - sums[:-1, None]) / np.maximum(lengths, 1), np.inf)
+    lowest = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
+    return np.asarray(np.where(lengths > 0, lowest, -np.inf).max(axis=0))
+
+
+def _peaked(curve: Array) -> tuple[float, int]:
+    """How much of the curve one hump explains, and where its top is."""
+    top = int(curve.argmax())
+    hump = np.concatenate([_rising(curve[: top + 1])[:-1], -_rising(-curve[top:])])
+    return _explained(curve, hump), top
+
+
+def _explained(curve: Array, simple: Array) -> float:
+    return float(1 - np.mean((curve - simple) ** 2) / curve.var())
+
+
+def _pace(x: Array, curve: Array) -> str:
+    shares, rising = (x - x[0]) / np.ptp(x), _rising(curve)
+    if np.corrcoef(shares, curve)[0, 1] > STRAIGHT:
+        return " steadily" if len(np.unique(x)) > 2 else ""
+    halfway = (float(np.interp(0.5, shares, rising)) - rising[0]) / np.ptp(rising)
+    if halfway > 1 - LOPSIDED:
+        return ", levels off"
+    if halfway < LOPSIDED:
+        return " late"
+    return " unevenly" if _explained(curve, rising) < EXACT else ""
+
+
+def _place(x: float, span: float, dates: bool) -> str:
+    """To the precision that a smooth curve can claim."""
+    if dates:
+        return (date(1970, 1, 1) + timedelta(days=x)).isoformat()
+    return f"{round(x, 1 - int(np.floor(np.log10(span)))):z,.10g}"

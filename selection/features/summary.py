@@ -1,0 +1,83 @@
+"""A result in plain sentences, for the terminal and the report."""
+
+from collections import Counter
+
+from selection.features.result import FeaturesResult, FeatureVerdict, Findings
+from selection.features.wording import counted, listing
+
+_UNITS = {"target": "units of {target}", "logit": "log odds", "log rate": "log rate of {target}"}
+
+
+def heading(result: FeaturesResult) -> str:
+    """The target, the task and the column types that were taken."""
+    task = {
+        "regression": "regression",
+        "poisson": "Poisson counts",
+        "binary": f"two classes: {listing(result.classes, quote=False)}",
+        "multiclass": f"{len(result.classes)} classes",
+    }[result.task]
+    types = Counter("excluded" if it.verdict == "excluded" else it.type for it in result.features)
+    columns = ", ".join(f"{count:,} {kind}" for kind, count in types.most_common())
+    return (
+        f"Target: {result.target} ({task}). {counted(result.data.n, 'row')}; "
+        f"columns: {columns}. Family: {result.family}."
+    )
+
+
+def effect_unit(result: FeaturesResult) -> str:
+    unit = _UNITS[result.effect_unit].format(target=result.target)
+    return f"{unit} of {result.classes[1]}" if result.task == "binary" else unit
+
+
+def by_strength(findings: Findings) -> list[FeatureVerdict]:
+    """The judged features: the selected first, and the surest first."""
+    selected = set(findings.selected)
+    return sorted(
+        (each for each in findings.features if each.verdict != "excluded"),
+        key=lambda each: (
+            each.name not in selected,
+            -round(each.probability or 0.0, 2),
+            -(each.log_bayes_factor or 0.0),
+        ),
+    )
+
+
+def conclusion(result: FeaturesResult) -> str:
+    """Two or three sentences."""
+    clean = result.without_leakage
+    if clean is None:
+        return f"{_best(result, result)} {_doubts(result)}"
+    verb = "gives" if len(clean.leaks) == 1 else "give"
+    leak = f"{_names(clean.leaks)} {verb} {result.target} away, so trust the second selection."
+    return f"{leak} {_best(result, clean)} {_doubts(clean)}"
+
+
+def _best(result: FeaturesResult, findings: Findings) -> str:
+    judged = by_strength(findings)
+    if not findings.selected:
+        return f"No column explains {result.target} well enough to pay for itself."
+    names = _names([each.name for each in judged[: len(findings.selected)]])
+    share = _percent(findings.explained)
+    fit = (
+        f"gets {share} of these rows right"
+        if result.classes
+        else f"explains {share} of the variance in these rows"
+    )
+    count = f"{len(findings.selected):,} of {counted(len(judged), 'column')}"
+    return f"The best subset has {count} ({names}) and {fit}."
+
+
+def _doubts(findings: Findings) -> str:
+    unsure = [each.name for each in by_strength(findings) if each.verdict == "unsure"]
+    if not unsure:
+        return "No verdict is in doubt."
+    why = ", partly because columns stand in for each other" if findings.groups else ""
+    return f"The data leave {_names(unsure)} in doubt{why}."
+
+
+def _names(names: list[str]) -> str:
+    return listing(names, quote=False)
+
+
+def _percent(share: float) -> str:
+    return "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"

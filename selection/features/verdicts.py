@@ -1,0 +1,86 @@
+"""From a family's figures to verdicts, each with its reason."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from selection.dataset.records import Feature
+from selection.features.family import Figures, Selection
+from selection.features.result import DROP, KEEP, FeatureVerdict, Interaction, Verdict
+from selection.features.wording import listing
+
+
+def feature_verdict(feature: Feature, selection: Selection, capped: bool) -> FeatureVerdict:
+    """`capped` says that --max-features leaves no room for another feature."""
+    figures = selection.figures[feature.name]
+    reason = _reason(feature, selection, capped)
+    return FeatureVerdict(name=feature.name, type=feature.type, reason=reason, **_judged(figures))
+
+
+def exclusion(feature: Feature, reason: str) -> FeatureVerdict:
+    return FeatureVerdict(name=feature.name, type=feature.type, verdict="excluded", reason=reason)
+
+
+def interactions(selection: Selection) -> list[Interaction]:
+    """The strongest first."""
+    reason = "pays for its complexity and for the search over all pairs"
+    found = [
+        Interaction(features=pair, reason=reason, **_judged(figures))
+        for pair, figures in selection.interactions.items()
+    ]
+    return sorted(found, key=lambda each: -(each.log_bayes_factor or 0.0))
+
+
+def _verdict(probability: float) -> Verdict:
+    return "keep" if probability >= KEEP else "drop" if probability <= DROP else "unsure"
+
+
+def _judged(figures: Figures) -> dict[str, Any]:
+    return {
+        "verdict": _verdict(figures.probability),
+        "probability": figures.probability,
+        "log_bayes_factor": figures.delta_fit + figures.delta_occam,
+        "delta_fit": figures.delta_fit,
+        "delta_occam": figures.delta_occam,
+    }
+
+
+def _reason(feature: Feature, selection: Selection, capped: bool) -> str:
+    name, figures = feature.name, selection.figures[feature.name]
+    if feature.forced:
+        return "forced by --keep"
+    for group in selection.groups:
+        if name == group.selected:
+            return f"selected, but {listing(_others(group.features, name), 'or')} could stand in"
+        if name in group.features:
+            return f"could stand in for {group.selected!r}"
+    if name in selection.selected:
+        return _why_selected(name, selection)
+    return _why_not(figures, capped)
+
+
+def _why_selected(name: str, selection: Selection) -> str:
+    if _verdict(selection.figures[name].probability) != "keep":
+        return "in the best subset, but subsets without it come close"
+    partners = [each for pair in selection.interactions if name in pair for each in pair]
+    if partners:
+        return f"pays for its complexity; interacts with {listing(_others(partners, name))}"
+    return "the fit gained outweighs its Occam price"
+
+
+def _why_not(figures: Figures, capped: bool) -> str:
+    pays = figures.delta_fit + figures.delta_occam > 0
+    if pays and capped:
+        return "would help, but --max-features is reached"
+    if figures.covered_by:
+        return f"adds too little beside {figures.covered_by!r}"
+    if _verdict(figures.probability) != "drop":
+        return "not in the best subset, but in others that come close"
+    if figures.matters_alone:
+        return "related to the target, but adds too little to the selected columns"
+    if pays:
+        return "gains too little to stand out among so many columns"
+    return "the fit gained does not cover its Occam price"
+
+
+def _others(names: Sequence[str], name: str) -> list[str]:
+    return [each for each in names if each != name]
