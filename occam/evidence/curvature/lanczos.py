@@ -1,0 +1,139 @@
+"""The determinant by stochastic Lanczos quadrature (Ubaru, Chen and Saad, 2017).
+
+It works in function space, on I + L' J D^-1 J' L. There every model of the same labels can share
+the same random vectors, and the estimate ignores rotations of the inputs. Random signs also get
+the diagonal of the logarithm without error, and in function space much of it lies there.
+"""
+
+import math
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from occam.evidence.curvature.determinant import Determinant
+from occam.evidence.likelihoods import Directions
+from occam.evidence.problem import Mode
+
+_BATCH = 8
+_MAX_STEPS = 600
+_FLOOR = 0.999  # just under the eigenvalues of A, which are at least 1
+_BRACKET_NATS, _BRACKET_SHARE = 0.02, 2e-4  # quadrature error is kept far under the random error
+
+
+class _Operator:
+    """Splits I + L' J D^-1 J' L into B^1/2 (I + M) B^1/2, where B is the intercepts' part.
+
+    The intercepts have the largest eigenvalues, and B is of low rank and handled exactly. So a
+    model whose weights do nothing gets the labels-only evidence with no random error.
+    """
+
+    def __init__(self, mode: Mode) -> None:
+        self._mode, self._precision = mode, mode.prior.biases[-1]
+        spectrum, self._axes = torch.linalg.eigh(mode.root.summed_hessian() / self._precision)
+        self.spectrum = spectrum.clamp(min=1e-12)
+        self._variance = 1 / mode.precision
+        self._variance[-len(spectrum) :] = 0
+
+    def intercept_power(self, vectors: Directions, power: float) -> Directions:
+        """B^power vectors."""
+        root = self._mode.root
+        factors = torch.expm1(power * self.spectrum.log1p()) / self.spectrum / self._precision
+        core = ((self._axes * factors) @ self._axes.T).to(vectors)
+        return vectors + root.transposed_times((root.times(vectors).sum(0) @ core)[None])
+
+    def __call__(self, vectors: Directions) -> Directions:
+        """M vectors."""
+        root, tangent = self._mode.root, self._mode.tangent
+        steps = tangent.pull_back(root.times(self.intercept_power(vectors, -0.5)))
+        changes = tangent.push_forward(steps.mul_(self._variance))
+        return self.intercept_power(root.transposed_times(changes), -0.5)
+
+
+def determinant(mode: Mode, vectors: int, seed: int) -> Determinant:
+    """More `vectors` with the same `seed` extend the same sequence."""
+    operator = _Operator(mode)
+    batches = [
+        _quadrature(operator, _random_signs(mode, range(vectors)[start : start + _BATCH], seed))
+        for start in range(0, vectors, _BATCH)
+    ]
+    logs = torch.cat([log for log, _, _ in batches])
+    trace = float(torch.cat([trace for _, trace, _ in batches]).mean())
+    intercepts = operator.spectrum
+    return Determinant(
+        log_value=float(intercepts.log1p().sum()) + max(0.0, float(logs.mean())),
+        effective_parameters=lambda: float((intercepts / (1 + intercepts)).sum()) + max(0.0, trace),
+        stderr=float(logs.std()) / math.sqrt(vectors),
+        converged=all(converged for _, _, converged in batches),
+    )
+
+
+def _random_signs(mode: Mode, indices: range, seed: int) -> Directions:
+    """Drawn by NumPy, so that they are the same on every device."""
+    shape = tuple(mode.tangent.outputs.shape)
+    bits = [np.random.default_rng([seed, index]).integers(2, size=shape) for index in indices]
+    return torch.from_numpy(2 * np.stack(bits, axis=1) - 1).to(mode.weights)
+
+
+def _quadrature(operator: _Operator, signs: Directions) -> tuple[Tensor, Tensor, bool]:
+    """With A = I + M: z' log(A) z and z' B^-1 (I - A^-1) z for each z, and whether they converged.
+
+    Gauss quadrature of the logarithm errs upward, and Gauss-Radau with a node under the spectrum
+    errs downward (Golub and Meurant, 2010), so together they say when to stop.
+    """
+    size = signs[:, 0].numel()
+    current, previous = signs / math.sqrt(size), torch.zeros_like(signs)
+    damped = operator.intercept_power(current, -1)
+    diagonals, overlaps, check_at = [], [], 2
+    couplings = [signs.new_zeros(signs.shape[1])]
+    for step in range(1, _MAX_STEPS + 1):
+        product = operator(current).addcmul_(previous, -couplings[-1][:, None])
+        overlaps.append(_dot(damped, current))
+        diagonals.append(_dot(product, current))
+        product.addcmul_(current, -diagonals[-1][:, None])
+        couplings.append(_dot(product, product).sqrt())
+        norms = couplings[-1].clamp(min=torch.finfo(signs.dtype).eps)
+        previous, current = current, product.div_(norms[:, None])
+        if step < check_at and step < _MAX_STEPS:
+            continue
+        check_at = step + 2 + step // 10
+        diagonal, coupling = 1 + _columns(diagonals), _columns(couplings[1:])
+        tridiagonal = _tridiagonal(diagonal, coupling[:, :-1])
+        upper = _log_integral(tridiagonal)
+        lower = _log_integral(_tridiagonal(_radau(diagonal, coupling), coupling))
+        allowed = _BRACKET_NATS / size + _BRACKET_SHARE * float(upper.mean())
+        converged = float((upper - lower).mean()) <= allowed
+        if converged:
+            break
+    overlap = _columns(overlaps)
+    trace = overlap[:, 0] - torch.linalg.solve(tridiagonal, overlap[:, :, None])[:, 0, 0]
+    return size * (upper + lower) / 2, size * trace, converged
+
+
+def _dot(a: Directions, b: Directions) -> Float[Tensor, " k"]:
+    return (a * b).sum(0).sum(-1)
+
+
+def _columns(steps: list[Tensor]) -> Float[Tensor, "k steps"]:
+    return torch.stack(steps, dim=1).double().cpu()
+
+
+def _tridiagonal(diagonal: Tensor, coupling: Tensor) -> Float[Tensor, "k steps steps"]:
+    under = torch.diag_embed(coupling, -1)
+    return torch.diag_embed(diagonal) + under + under.mT
+
+
+def _log_integral(tridiagonal: Tensor) -> Tensor:
+    """e1' log(T) e1"""
+    nodes, vectors = torch.linalg.eigh(tridiagonal)
+    integral: Tensor = (vectors[:, 0].square() * nodes.clamp(min=_FLOOR).log()).sum(1)
+    return integral
+
+
+def _radau(diagonal: Tensor, coupling: Tensor) -> Tensor:
+    """The diagonal, with one more entry that makes `_FLOOR` an eigenvalue of T."""
+    share = torch.zeros_like(diagonal[:, 0])
+    for entry, link in zip(diagonal.T, coupling.T, strict=True):
+        share = link.square() / (entry - _FLOOR - share).clamp(min=1 - _FLOOR)
+    return torch.cat([diagonal, (_FLOOR + share)[:, None]], dim=1)

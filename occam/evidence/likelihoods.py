@@ -1,0 +1,125 @@
+"""Likelihoods of labels `y` given outputs `f`, with the derivatives that Laplace needs.
+
+The Hessian of the negative log-likelihood of one example is written W = L L'. `Root` is L.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from jaxtyping import Float, Shaped
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+Outputs = Float[Tensor, "n c"]
+Labels = Shaped[Tensor, " n"]
+Directions = Float[Tensor, "n k c"]
+"""`k` vectors in the space of all outputs."""
+
+
+@dataclass(frozen=True)
+class Root:
+    """L = diag(scale) - mean scale' for each example; without `mean`, just diag(scale)."""
+
+    scale: Float[Tensor, "n 1 c"]
+    mean: Float[Tensor, "n 1 c"] | None = None
+
+    def times(self, vectors: Directions) -> Directions:
+        scaled = self.scale * vectors
+        return scaled if self.mean is None else scaled - self.mean * scaled.sum(-1, keepdim=True)
+
+    def transposed_times(self, vectors: Directions) -> Directions:
+        if self.mean is not None:
+            vectors = vectors - (self.mean * vectors).sum(-1, keepdim=True)
+        return self.scale * vectors
+
+    def summed_hessian(self) -> Float[Tensor, "c c"]:
+        """The sum of L L' over examples, in float64."""
+        total = self.scale.double().square().sum((0, 1)).diag()
+        if self.mean is not None:
+            total -= self.mean[:, 0].double().T @ self.mean[:, 0].double()
+        return total
+
+
+class Likelihood(Protocol):
+    @property
+    def outputs(self) -> int:
+        """How many outputs a model needs for one example."""
+        ...
+
+    @property
+    def max_log_prob(self) -> float:
+        """Of one example that is fitted perfectly."""
+        ...
+
+    def log_prob(self, f: Outputs, y: Labels) -> Float[Tensor, " n"]: ...
+
+    def gradient(self, f: Outputs, y: Labels) -> Outputs:
+        """Of `log_prob`, in `f`."""
+        ...
+
+    def root(self, f: Outputs) -> Root: ...
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Real labels, with noise of standard deviation `noise`."""
+
+    noise: float = 1.0
+    outputs = 1
+
+    @property
+    def max_log_prob(self) -> float:
+        return -math.log(self.noise * math.sqrt(math.tau))
+
+    def log_prob(self, f: Outputs, y: Labels) -> Float[Tensor, " n"]:
+        residual = (y - f[:, 0]) / self.noise
+        return self.max_log_prob - 0.5 * residual.square()
+
+    def gradient(self, f: Outputs, y: Labels) -> Outputs:
+        return (y[:, None] - f) / self.noise**2
+
+    def root(self, f: Outputs) -> Root:
+        return Root(torch.full_like(f, 1 / self.noise)[:, None])
+
+
+@dataclass(frozen=True)
+class Bernoulli:
+    """Labels 0 and 1, from one logit."""
+
+    outputs = 1
+    max_log_prob = 0.0
+
+    def log_prob(self, f: Outputs, y: Labels) -> Float[Tensor, " n"]:
+        return logsigmoid((2 * y - 1) * f[:, 0])
+
+    def gradient(self, f: Outputs, y: Labels) -> Outputs:
+        sign = 2 * y[:, None] - 1
+        return sign * torch.sigmoid(-sign * f)
+
+    def root(self, f: Outputs) -> Root:
+        return Root((torch.sigmoid(f) * torch.sigmoid(-f)).sqrt()[:, None])
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Labels 0 to `outputs` - 1, from one logit a class."""
+
+    outputs: int
+    max_log_prob = 0.0
+
+    def log_prob(self, f: Outputs, y: Labels) -> Float[Tensor, " n"]:
+        return f.log_softmax(-1).gather(1, y[:, None])[:, 0]
+
+    def gradient(self, f: Outputs, y: Labels) -> Outputs:
+        return torch.zeros_like(f).scatter_(1, y[:, None], 1.0) - f.softmax(-1)
+
+    def root(self, f: Outputs) -> Root:
+        p = f.softmax(-1)[:, None]
+        return Root(p.sqrt(), p)
+
+
+def for_classes(count: int) -> Likelihood:
+    """Two classes use one logit, and more use one each."""
+    return Bernoulli() if count == 2 else Categorical(count)

@@ -1,0 +1,53 @@
+"""Inputs on their principal axes, where the solvers' diagonal preconditioner does best.
+
+The prior on the first layer is isotropic, so the posterior is the same one in other coordinates.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from occam.evidence.network import Network, Weights
+from occam.evidence.problem import Mode, Problem
+
+_MAX_AXES = 4096  # past this the eigendecomposition costs more than it saves
+
+
+class Rotation:
+    def __init__(self, original: Problem) -> None:
+        self._original = original
+        self._axes = _principal_axes(original.x)
+        self.problem = original
+        if self._axes is not None:
+            network = Network((self._axes.shape[1], *original.network.widths[1:]))
+            self.problem = Problem(network, original.x @ self._axes, original.y)
+
+    def apply(self, weights: Weights) -> Weights:
+        if self._axes is None:
+            return weights
+        return _turn(self._original.network, weights, self._axes)
+
+    def restore(self, mode: Mode) -> Mode:
+        if self._axes is None:
+            return mode
+        weights = _turn(self.problem.network, mode.weights, self._axes.T)
+        return replace(mode, problem=self._original, weights=weights)
+
+
+def _principal_axes(x: Tensor) -> Tensor | None:
+    """Orthonormal columns that span the rows of `x`."""
+    count, width = x.shape
+    if min(count, width) > _MAX_AXES:
+        return None
+    axes: Tensor
+    if count < width:
+        axes = torch.linalg.svd(x, full_matrices=False).Vh.T
+    else:
+        axes = torch.linalg.eigh(x.T @ x).eigenvectors
+    return axes
+
+
+def _turn(network: Network, weights: Weights, axes: Tensor) -> Weights:
+    matrix, _ = network.layers(weights)[0]
+    return torch.cat([(matrix @ axes).flatten(), weights[matrix.numel() :]])

@@ -1,0 +1,89 @@
+"""Maximising a costly function of one log-hyperparameter in few evaluations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+# A walk crosses dips of up to this depth, since the evidence can have a second maximum.
+_DIP_NATS, _DIP_SHARE = 15.0, 0.02
+_FLAT_NATS = 0.5  # steps that change less are doubled
+_MAX_REFINEMENTS = 12
+_RESOLUTION = 0.01
+
+
+@dataclass(frozen=True)
+class Trial:
+    value: float
+    ceiling_below: float = np.inf
+    ceiling_above: float = np.inf
+    """The most that the function can be hoped to reach on either side of this point."""
+
+
+@dataclass(frozen=True)
+class Optimum:
+    position: float
+    value: float
+    converged: bool
+
+
+def maximise(
+    function: Callable[[float], Trial], low: float, high: float, step: float, tolerance: float
+) -> Optimum:
+    """Walk both ways from 0 to bracket the maximum in [low, high], then close in on it."""
+    trials = {0.0: function(0.0)}
+    _walk(function, trials, high, step)
+    _walk(function, trials, low, -step)
+    converged = False
+    for _ in range(_MAX_REFINEMENTS):
+        proposal = _propose({at: trial.value for at, trial in trials.items()}, step, tolerance)
+        if proposal is None:
+            converged = True
+            break
+        trials[proposal] = function(proposal)
+    best = max(trials, key=lambda at: trials[at].value)
+    # On a plateau that runs to the boundary, a bump of no height is not an interior maximum.
+    for end in (high, low):
+        if end in trials and trials[end].value > trials[best].value - tolerance:
+            return Optimum(end, trials[end].value, converged)
+    return Optimum(best, trials[best].value, converged)
+
+
+def _walk(
+    function: Callable[[float], Trial], trials: dict[float, Trial], end: float, step: float
+) -> None:
+    at = 0.0
+    while (end - at) * step > 0:
+        here, best = trials[at], max(trial.value for trial in trials.values())
+        ceiling = here.ceiling_above if step > 0 else here.ceiling_below
+        if here.value < best and ceiling < best:
+            return
+        if here.value < best - _DIP_NATS - _DIP_SHARE * abs(best):
+            return
+        at = min(at + step, end) if step > 0 else max(at + step, end)
+        trials[at] = function(at)
+        if abs(trials[at].value - here.value) < _FLAT_NATS:
+            step *= 2
+
+
+def _propose(values: dict[float, float], step: float, tolerance: float) -> float | None:
+    """Where to look next between the best point's neighbours; None if little is left to gain."""
+    positions = sorted(values)
+    index = max(range(len(positions)), key=lambda each: values[positions[each]])
+    best = positions[index]
+    bracket = positions[max(0, index - 1) : index + 2]
+    if values[best] - min(values[at] for at in bracket) < tolerance:
+        return None
+    others = sorted(set(positions) - set(bracket), key=lambda at: abs(at - best))
+    knots = bracket + others[: 4 - len(bracket)]
+    curve = np.polynomial.Polynomial.fit(knots, [values[at] for at in knots], len(knots) - 1)
+    grid = np.linspace(bracket[0], bracket[-1], 401)
+    peak = float(grid[curve(grid).argmax()])
+    gain = float(curve(peak)) - values[best]
+    if gain > tolerance and min(abs(peak - at) for at in positions) > _RESOLUTION:
+        return peak
+    # Interpolation is trusted only once it has a second point close to the best one.
+    nearest = min((at for at in bracket if at != best), key=lambda at: abs(at - best))
+    if abs(nearest - best) <= step / 2 or len(bracket) < 3:
+        return None
+    return best + (step / 5 if peak >= best else -step / 5)

@@ -1,0 +1,179 @@
+"""The evidence of a model, at the prior that maximises it.
+
+The mode is refitted under every prior tried. The usual fixed-point update holds the mode still,
+and stops tens of nats short of the maximum.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from occam.evidence.curvature import Curvature
+from occam.evidence.hyperparameters import Options, Point, Space
+from occam.evidence.likelihoods import Likelihood
+from occam.evidence.network import Prior, Weights
+from occam.evidence.problem import Mode, Problem
+from occam.evidence.record import Evidence
+from occam.evidence.rotation import Rotation
+from occam.evidence.search import Optimum, Trial, maximise
+from occam.evidence.solver import find_mode
+
+# Shared random vectors make a Lanczos error nearly constant along the search, so few will do.
+_SEARCH_VECTORS = 4
+_SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-4, 400
+_FINAL_STEPS = 5000
+_MAX_CYCLES = 8
+_FIRST_SPREAD = 0.5  # of the summed input of a unit, before training
+
+
+@dataclass(frozen=True)
+class _Effort:
+    step: float
+    """Between log precisions on the first walk."""
+    gain: float
+    """Nats of evidence that are not worth another refit."""
+    tolerance: float
+    """Nats of log posterior left at the final mode. The determinant moves with its square root."""
+
+
+_CONVEX = _Effort(step=1.6, gain=0.05, tolerance=1e-7)
+_NETWORK = _Effort(step=1.2, gain=0.3, tolerance=1e-5)
+
+
+@dataclass(frozen=True)
+class Fit:
+    evidence: Evidence
+    mode: Mode
+    """In the coordinates of the problem as it was given."""
+
+
+class Tuner:
+    """Fits one problem, under as many priors and seeds as it is asked for."""
+
+    def __init__(
+        self, problem: Problem, likelihood: Likelihood, curvature: Curvature, options: Options
+    ) -> None:
+        self._rotation = Rotation(problem)
+        self._problem = self._rotation.problem
+        self._curvature = curvature
+        self._space = Space(problem, likelihood, options)
+        self._effort = _CONVEX if problem.network.depth == 1 else _NETWORK
+        self._visited: list[tuple[Point, Weights, float, float]] = []
+
+    def tune(self, seed: int = 0) -> Fit:
+        """Search the prior. `seed` draws a network's first weights."""
+        self._visited = []
+        point, settled = self._search(seed)
+        mode = self._refit(point, seed)
+        fit = self._finish(mode)
+        converged = fit.evidence.converged and settled
+        edge = self._space.at_edge(point)
+        return replace(fit, evidence=replace(fit.evidence, converged=converged, at_edge=edge))
+
+    def retrain(self, likelihood: Likelihood, prior: Prior, seed: int) -> Fit:
+        """Train afresh from `seed` under a prior that is already chosen."""
+        return self._finish(self._from_scratch(likelihood, prior, seed))
+
+    def _search(self, seed: int) -> tuple[Point, bool]:
+        """Line searches in turn, until a whole cycle of them gains nothing."""
+        point, directions = self._space.start, self._space.directions
+        value = -math.inf
+        for _ in range(_MAX_CYCLES):
+            before, settled = value, True
+            for direction in directions:
+                optimum = self._along(point, direction, seed)
+                point, value = self._space.move(point, optimum.position * direction), optimum.value
+                settled &= optimum.converged
+            if len(directions) < 2 or value - before < self._effort.gain:
+                return point, settled
+        return point, False
+
+    def _along(self, origin: Point, direction: Point, seed: int) -> Optimum:
+        scales_prior = bool((direction[:-1] == 1).all() and direction[-1] == 0)
+
+        def trial(distance: float) -> Trial:
+            point = self._space.move(origin, distance * direction)
+            log_posterior, sharpness = self._terms(point, seed)
+            value = log_posterior + sharpness + self._space.log_hyperprior(point)
+            if not scales_prior:
+                return Trial(value)
+            # A stronger prior cannot raise the log posterior; a weaker seldom flattens the mode.
+            best_fit = self._best_possible_fit(point)
+            return Trial(value, ceiling_below=best_fit + sharpness, ceiling_above=log_posterior)
+
+        low, high = self._space.reach(origin, direction)
+        return maximise(trial, low, high, self._effort.step, self._effort.gain)
+
+    def _best_possible_fit(self, point: Point) -> float:
+        return len(self._problem.y) * self._space.likelihood(point).max_log_prob
+
+    def _terms(self, point: Point, seed: int) -> tuple[float, float]:
+        """fit + occam_prior, and occam_curvature, with the mode refitted at `point`."""
+        for seen, _, log_posterior, sharpness in self._visited:
+            if np.allclose(seen, point, rtol=0, atol=1e-9):
+                return log_posterior, sharpness
+        mode = self._refit(point, seed)
+        curvature = replace(self._curvature, vectors=_SEARCH_VECTORS)
+        seen_by = mode if curvature.is_full else self._rotation.restore(mode)
+        terms = mode.fit + mode.occam_prior, -curvature.determinant(seen_by).log_value / 2
+        self._visited.append((point, mode.weights, *terms))
+        return terms
+
+    def _refit(self, point: Point, seed: int) -> Mode:
+        """Start from the nearest mode so far; for a network, from one under a prior as weak."""
+        likelihood, prior = self._space.likelihood(point), self._space.prior(point)
+        if not self._visited:
+            return self._from_scratch(likelihood, prior, seed)
+
+        def remoteness(seen: Point) -> tuple[bool, float]:
+            stronger = (seen - point)[:-1].mean() - (seen - point)[-1] > 1e-9
+            return stronger and self._effort is _NETWORK, float(np.abs(seen - point).sum())
+
+        weights = min(self._visited, key=lambda visit: remoteness(visit[0]))[1]
+        start = Mode(self._problem, likelihood, prior, weights)
+        return find_mode(start, _SEARCH_TOLERANCE, _SEARCH_STEPS)
+
+    def _from_scratch(self, likelihood: Likelihood, prior: Prior, seed: int) -> Mode:
+        mode = Mode(self._problem, likelihood, prior, _first_weights(self._problem, seed))
+        excess = math.prod(prior.weights) ** (1 / len(prior.weights)) / self._space.weak_precision
+        if self._effort is _NETWORK and excess > 1.001:
+            weak = replace(prior, weights=tuple(each / excess for each in prior.weights))
+            mode = find_mode(replace(mode, prior=weak), _SEARCH_TOLERANCE, _SEARCH_STEPS)
+        return find_mode(replace(mode, prior=prior), _SEARCH_TOLERANCE, _SEARCH_STEPS)
+
+    def _finish(self, mode: Mode) -> Fit:
+        tolerance = self._effort.tolerance
+        mode = find_mode(mode, tolerance, _FINAL_STEPS)
+        restored = self._rotation.restore(mode)
+        return Fit(score(mode if self._curvature.is_full else restored, self._curvature), restored)
+
+
+def score(mode: Mode, curvature: Curvature) -> Evidence:
+    """The Laplace evidence at `mode`, as it stands."""
+    determinant = curvature.determinant(mode)
+    return Evidence(
+        fit=mode.fit,
+        occam_prior=mode.occam_prior,
+        occam_curvature=-determinant.log_value / 2,
+        effective_parameters=determinant.effective_parameters(),
+        curvature=curvature.method,
+        converged=mode.converged and determinant.converged,
+        stderr=determinant.stderr / 2,
+    )
+
+
+def _first_weights(problem: Problem, seed: int) -> Weights:
+    """Zero for a linear model. A network's units start spread over the bend of tanh."""
+    network = problem.network
+    weights = torch.zeros(network.size, dtype=torch.float64)
+    if network.depth > 1:
+        generator = torch.Generator().manual_seed(seed)
+        norm = float(problem.x.norm()) / math.sqrt(len(problem.x)) or 1.0
+        for index, (matrix, bias) in enumerate(network.layers(weights)):
+            spread = _FIRST_SPREAD / norm if index == 0 else matrix.shape[1] ** -0.5
+            matrix.normal_(0, spread, generator=generator)
+            if index < network.depth - 1:
+                bias.normal_(0, _FIRST_SPREAD, generator=generator)
+    return weights.to(problem.x)
