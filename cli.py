@@ -1,9 +1,14 @@
 """The programs `probe`, `select` and `occam`, put together from the packages' commands."""
 
-from occam.command.job import add_job, new_app
+from occam.command.cache import cache_app
+from occam.command.job import add_job, examples_epilog, new_app
+from probing.commands import properties
+from probing.kinds import RANK
 from selection.features.kind import FEATURES
 
 probe = new_app("Ask which encoder, layer and probe explain a linguistic property.")
+add_job(probe, RANK)
+probe.command(epilog=examples_epilog(["probe properties --data UD_German-PUD"]))(properties)
 
 select = new_app("Ask which columns of a table the data support.")
 add_job(select, FEATURES)
@@ -11,6 +16,7 @@ add_job(select, FEATURES)
 occam = new_app("Choose between models by their evidence: fit, less an Occam penalty.")
 occam.add_typer(probe, name="probe")
 occam.add_typer(select, name="select")
+occam.add_typer(cache_app, name="cache")
 
 if __name__ == "__main__":
     occam()

@@ -1,5 +1,6 @@
 """The two streams: results go to stdout; progress, notes and errors go to stderr."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,8 @@ EXIT_FAILURE, EXIT_MISTAKE, EXIT_INTERRUPTED = 1, 2, 130
 
 
 def stdout() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a narrow encoding must not cost the answer
     return Console(highlight=False)
 
 

@@ -8,17 +8,22 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 
 from occam import __version__
-from occam.result import Note, Provenance
+from occam.result import LeftOut, Note, Provenance
 
 
 @dataclass
 class Journal:
     notes: list[Note] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     models: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def note(self, code: str, message: str) -> None:
         self.notes.append(Note(code=code, message=message))
+
+    def leave_out(self, reason: str, count: int, ranking: str | None = None) -> None:
+        if count:
+            self.left_out.append(LeftOut(reason=reason, count=count, ranking=ranking))
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

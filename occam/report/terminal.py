@@ -21,7 +21,7 @@ def rich_table(table: Table) -> RichTable:
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column in table.columns:
         shown.add_column(
-            plain(column.title),
+            Text("\n").join(map(plain, column.title.split("\n"))),
             justify="right" if column.numeric else "left",
             no_wrap=column.numeric,
             overflow="fold",

@@ -1,0 +1,124 @@
+"""From fitted probes to a ranking's candidates, with a note for each that needs care."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import JsonValue
+
+from occam.evidence.likelihoods import Gaussian
+from occam.jobs.journal import Journal
+from occam.standings import rank_candidates
+from probing.baselines import word_identity
+from probing.plan import Plan
+from probing.probes import ProbeFit
+from probing.result import LABELS_ONLY, ProbeCandidate
+
+_LARGE_SPREAD = 5.0  # nats
+_MAX_NAMED = 6
+
+
+def rank_fits(
+    plan: Plan, probes: Sequence[ProbeFit], baselines: Sequence[ProbeFit], journal: Journal
+) -> list[ProbeCandidate]:
+    examples = plan.examples
+    # Baselines come first, so that a probe that only ties with one does not rank above it.
+    scored = [(_candidate(examples.property, fit, baseline=True), fit.scores) for fit in baselines]
+    if examples.forms is not None:
+        scored.append(word_identity(examples, examples.forms, plan.folds))
+    scored += [(_candidate(examples.property, fit, baseline=False), fit.scores) for fit in probes]
+    by_unit = {each.name: np.bincount(examples.units, scores) for each, scores in scored}
+    ranked = rank_candidates([each for each, _ in scored], by_unit, len(examples.rows))
+    _note_caveats(examples.property, ranked, probes, journal)
+    return ranked
+
+
+def _candidate(name: str, fit: ProbeFit, *, baseline: bool) -> ProbeCandidate:
+    representation, evidence = fit.task.representation, fit.evidence
+    probe, hyperparameters = fit.task.architecture.name, _hyperparameters(fit)
+    if baseline and representation.encoder == LABELS_ONLY:
+        probe = "intercept"
+        del hyperparameters["prior_precision"]
+    return ProbeCandidate(
+        ranking=name,
+        name=f"baseline {representation.name}" if baseline else f"{representation.name} {probe}",
+        property=name,
+        encoder=representation.encoder,
+        layer=representation.layer,
+        probe=probe,
+        baseline=baseline,
+        log_evidence=evidence.log_evidence,
+        fit=evidence.fit,
+        occam=evidence.occam,
+        occam_prior=evidence.occam_prior,
+        occam_curvature=evidence.occam_curvature,
+        stderr=evidence.stderr,
+        seed_spread=fit.seed_spread,
+        curvature=evidence.curvature,
+        converged=evidence.converged,
+        at_edge=evidence.at_edge,
+        hyperparameters=hyperparameters,
+        effective_parameters=evidence.effective_parameters,
+    )
+
+
+def _hyperparameters(fit: ProbeFit) -> dict[str, JsonValue]:
+    precisions = fit.prior.weights
+    per_layer = fit.task.options.structure == "layer" and len(precisions) > 1
+    found: dict[str, JsonValue] = {
+        "prior_precision": list(precisions) if per_layer else precisions[0],
+        "intercept_precision": fit.prior.biases[-1],
+    }
+    if len(precisions) > 1:
+        found["hidden_bias_precision"] = fit.prior.biases[0]
+    if isinstance(fit.likelihood, Gaussian):
+        found["noise"] = fit.likelihood.noise * float(fit.task.labels.values.std())
+    return found
+
+
+def _note_caveats(
+    name: str, ranked: Sequence[ProbeCandidate], probes: Sequence[ProbeFit], journal: Journal
+) -> None:
+    def note(code: str, names: Sequence[str], message: str) -> None:
+        if names:
+            more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+            journal.note(code, f"{name}: {message.format(', '.join(names[:_MAX_NAMED]) + more)}")
+
+    note(
+        "not_converged",
+        [each.name for each in ranked if not each.converged],
+        "the fit of {} did not converge, so that evidence is not to be relied on. "
+        "Try --scale per-dimension, another --seed, or a fixed --prior-precision.",
+    )
+    note(
+        "constant_representation",
+        list(dict.fromkeys(fit.task.representation.name for fit in probes if fit.constant)),
+        "all rows of {} are equal, so its evidence is that of the labels alone.",
+    )
+    # Random vectors and a lookup table are expected there, and `at_edge` still records it.
+    at_edge = [each for each in ranked if each.at_edge and not each.baseline]
+    note(
+        "prior_at_edge",
+        [each.name for each in at_edge if _is_switched_off(each)],
+        "for {} the search ended on its edge, at a prior that switches the weights off: "
+        "the probe found nothing.",
+    )
+    note(
+        "prior_at_edge",
+        [each.name for each in at_edge if not _is_switched_off(each)],
+        "for {} the search ended on its edge, so the evidence may be higher beyond it. "
+        "The labels can be read almost without error.",
+    )
+    note(
+        "seed_spread",
+        [
+            f"{each.name} ({each.seed_spread:.1f} nats)"
+            for each in ranked
+            if (each.seed_spread or 0) > _LARGE_SPREAD
+        ],
+        "the evidence of {} varies with the seed. The median run is shown; --restarts adds runs.",
+    )
+
+
+def _is_switched_off(candidate: ProbeCandidate) -> bool:
+    precision = candidate.hyperparameters["prior_precision"]
+    return float(np.max(np.asarray(precision, dtype=float))) > 1

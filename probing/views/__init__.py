@@ -1,0 +1,1 @@
+"""How a `probe rank` result is shown."""
