@@ -34,6 +34,8 @@ class Problem:
     interactions: int = 0
     seed: int = 0
     device: str = "auto"
+    effort: float = 1.0
+    """Multiplies the budget of a sampler."""
 
     @property
     def n(self) -> int:

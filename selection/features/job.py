@@ -88,7 +88,13 @@ def _problem(dataset: Dataset, spec: FeaturesSpec) -> Problem:
             "Raise it, or keep fewer."
         )
     return Problem(
-        dataset.usable, dataset.target, spec.max_features, spec.interactions, spec.seed, spec.device
+        dataset.usable,
+        dataset.target,
+        spec.max_features,
+        spec.interactions,
+        spec.seed,
+        spec.device,
+        spec.effort,
     )
 
 

@@ -19,3 +19,5 @@ class FeaturesSpec(TableSpec):
     """Select at most this many columns, those of --keep included."""
     interactions: Annotated[int, Field(ge=0), Flag("K")] = 0
     """Screen all pairs of columns, and keep up to this many that pay for the search."""
+    effort: Annotated[float, Field(gt=0)] = 1.0
+    """Multiply the work that the sampler may do before it gives up on converging."""

@@ -45,13 +45,14 @@ def explore(
     prior: SubsetPrior,
     forced: Subset = frozenset(),
     seed: int = 0,
+    effort: float = 1.0,
     advance: Callable[[float], None] = lambda share: None,
 ) -> Exploration:
-    """`advance` is told of progress, in shares that sum to at most 1."""
+    """`effort` multiplies the sampler's budget. `advance` gets shares that sum to at most 1."""
     free = [at for at in range(len(subsets.design.blocks)) if at not in forced]
     landscape = Landscape(subsets, prior, forced, free)
     subsets.fit(forced)
-    draws = sample(landscape, climb(landscape, forced), seed, advance)
+    draws = sample(landscape, climb(landscape, forced), seed, effort, advance)
     while True:  # the chains may have passed a better subset, and its neighbours may be better yet
         best = climb(landscape, landscape.ranked()[0])
         for at in landscape.outside(best):

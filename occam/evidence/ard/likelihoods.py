@@ -48,10 +48,14 @@ class Smooth(Protocol):
     outputs: int
     typical_scale: float
 
-    def log_density(self, latent: Latent, rows: slice) -> Float[Array, " rows"]: ...
+    def density_and_slope(
+        self, latent: Latent, rows: slice
+    ) -> tuple[Float[Array, " rows"], Latent]:
+        """The log density of each row, and its gradient."""
+        ...
 
-    def derivatives(self, latent: Latent, rows: slice) -> tuple[Latent, Curvature]:
-        """The gradient of the log density, and minus its Hessian W."""
+    def curvature(self, latent: Latent) -> Curvature:
+        """W, minus the Hessian of the log density."""
         ...
 
     def skew(self, latent: Latent, variance: Curvature) -> Latent:
@@ -93,15 +97,17 @@ class Categorical:
     def probabilities(self, latent: Latent) -> Float[Array, "classes rows"]:
         return np.exp(log_softmax(self.contrasts @ latent))
 
-    def log_density(self, latent: Latent, rows: slice) -> Float[Array, " rows"]:
-        return log_softmax(self.contrasts @ latent)[self.labels[rows], np.arange(latent.shape[1])]
+    def density_and_slope(
+        self, latent: Latent, rows: slice
+    ) -> tuple[Float[Array, " rows"], Latent]:
+        logs, labels = log_softmax(self.contrasts @ latent), self.labels[rows]
+        slope = self.contrasts[labels].T - self.contrasts.T @ np.exp(logs)
+        return logs[labels, np.arange(len(labels))], slope
 
-    def derivatives(self, latent: Latent, rows: slice) -> tuple[Latent, Curvature]:
+    def curvature(self, latent: Latent) -> Curvature:
         chances = self.probabilities(latent)
         mean = self.contrasts.T @ chances
-        return self.contrasts[self.labels[rows]].T - mean, self._squares @ chances - mean[
-            :, None
-        ] * mean
+        return np.asarray(self._squares @ chances - mean[:, None] * mean)
 
     def skew(self, latent: Latent, variance: Curvature) -> Latent:
         chances = self.probabilities(latent)
@@ -127,14 +133,15 @@ class Poisson:
     def rate(self, latent: Latent) -> Latent:
         return np.asarray(np.exp(np.minimum(latent + self.offset, MAX_LOG_RATE)))
 
-    def log_density(self, latent: Latent, rows: slice) -> Float[Array, " rows"]:
-        log_rate = np.minimum(latent[0] + self.offset, MAX_LOG_RATE)
-        density: Array = self.counts[rows] * log_rate - np.exp(log_rate)
-        return density - self._log_factorials[rows]
+    def density_and_slope(
+        self, latent: Latent, rows: slice
+    ) -> tuple[Float[Array, " rows"], Latent]:
+        log_rate = np.minimum(latent + self.offset, MAX_LOG_RATE)
+        counts, rate = self.counts[rows], np.exp(log_rate)
+        return (counts * log_rate - rate)[0] - self._log_factorials[rows], counts - rate
 
-    def derivatives(self, latent: Latent, rows: slice) -> tuple[Latent, Curvature]:
-        rate = self.rate(latent)
-        return self.counts[rows] - rate, rate[None]
+    def curvature(self, latent: Latent) -> Curvature:
+        return self.rate(latent)[None]
 
     def skew(self, latent: Latent, variance: Curvature) -> Latent:
         slope: Array = self.rate(latent) * variance[0]

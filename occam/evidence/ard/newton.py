@@ -1,6 +1,8 @@
 """Laplace posteriors for classes and counts, with the mode found by Newton's method."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
@@ -10,12 +12,26 @@ from occam.evidence.ard.likelihoods import Smooth
 from occam.evidence.ard.mode import Mode, Outside, Precision
 from occam.evidence.ard.moments import latent_variance, weighted_product
 
-MAX_STEPS = 100
+MAX_ROUNDS = 100
+QUICK = 0.2  # a step must shrink the decrement to this share, or the curvature is renewed
 MAX_HALVINGS = 40
 DECREMENT = 1e-5  # twice the nats left to gain at which the mode counts as found
-STEP_OVERHEAD = 2e6  # the interpreter's share of a step, as operations
+CALL_OVERHEAD, ROW_OVERHEAD = 1e6, 500  # the interpreter's and exp's share, as operations
 
 Chunks = Iterable[tuple[slice, Array]]
+
+
+@dataclass(frozen=True)
+class _Point:
+    weights: Array
+    fit: float
+    penalty: float
+    gradient: Array
+    """Of the log posterior."""
+
+    @property
+    def height(self) -> float:
+        return self.fit - self.penalty
 
 
 class Newton:
@@ -28,32 +44,24 @@ class Newton:
         self.typical_scale = likelihood.typical_scale
 
     def mode(self, blocks: Sequence[int], prior: Array, start: Array) -> Mode:
+        """Curvature costs most, so each one serves for as many steps as converge quickly."""
         held = list(self.design.chunks(blocks)) if self.design.held else None
 
-        def chunks() -> Chunks:
-            return held or self.design.chunks(blocks)
+        def point(weights: Array) -> _Point:
+            return self._point(held or self.design.chunks(blocks), weights, prior)
 
-        def posterior(weights: Array) -> tuple[float, float]:
-            return self._fit(chunks(), weights), float(weights @ (weights / prior)) / 2
-
-        weights, (fit, penalty) = start, posterior(start)
-        for steps_left in reversed(range(MAX_STEPS)):
-            gradient, gram = self._derivatives(chunks(), weights)
-            gradient -= weights / prior
-            precision = Precision(gram, prior)
-            step = precision.solve(gradient)
-            converged = bool(step @ gradient < DECREMENT + 1e-12 * abs(fit))
-            if converged or not steps_left:
+        here = point(start)
+        for rounds_left in reversed(range(MAX_ROUNDS)):
+            precision = Precision(self._gram(held or self.design.chunks(blocks), here), prior)
+            tolerance = DECREMENT + 1e-12 * abs(here.fit)
+            converged = bool(here.gradient @ precision.solve(here.gradient) < tolerance)
+            if converged or not rounds_left:
                 break
-            for _ in range(MAX_HALVINGS):
-                new_fit, new_penalty = posterior(weights + step)
-                if new_fit - new_penalty >= fit - penalty:
-                    break
-                step /= 2
-            else:
+            reached = _descend(point, here, precision, tolerance)
+            if reached is here:
                 break
-            weights, fit, penalty = weights + step, new_fit, new_penalty
-        return Mode(blocks, weights, precision, fit, penalty, converged)
+            here = reached
+        return Mode(blocks, here.weights, precision, here.fit, here.penalty, converged)
 
     def outside(self, mode: Mode, blocks: Sequence[int]) -> Outside:
         outputs, count = self.likelihood.outputs, len(blocks)
@@ -62,7 +70,8 @@ class Newton:
         gradient = np.zeros((count, size))
         for rows, columns in self.design.chunks([*mode.blocks, *blocks]):
             latent = self._latent(columns[:inside], mode.weights)
-            slope, curvature = self.likelihood.derivatives(latent, rows)
+            slope = self.likelihood.density_and_slope(latent, rows)[1]
+            curvature = self.likelihood.curvature(latent)
             stacked = columns[inside:].reshape(count, -1, columns.shape[1])
             own += weighted_product(stacked, stacked, curvature)
             cross += weighted_product(columns[:inside], columns[inside:], curvature)
@@ -79,7 +88,7 @@ class Newton:
             variance = latent_variance(columns, mode.precision.covariance)
             skew = self.likelihood.skew(self._latent(columns, mode.weights), variance)
             total -= (columns @ skew.T).ravel() / 2
-        self.work += 2 * self.design.rows * len(total) ** 2 + STEP_OVERHEAD
+        self.work += 2 * self.design.rows * len(total) ** 2 + CALL_OVERHEAD
         return total
 
     def leave_one_out(self, mode: Mode) -> Float[Array, " rows"]:
@@ -87,27 +96,49 @@ class Newton:
         scores = np.empty(self.design.rows)
         for rows, columns in self.design.chunks(mode.blocks):
             latent = self._latent(columns, mode.weights)
-            slope, curvature = self.likelihood.derivatives(latent, rows)
+            slope = self.likelihood.density_and_slope(latent, rows)[1]
+            curvature = self.likelihood.curvature(latent)
             variance = latent_variance(columns, mode.precision.covariance).transpose(2, 0, 1)
             free = np.eye(len(latent)) - variance @ curvature.transpose(2, 0, 1)
             shift = np.linalg.solve(free, variance @ slope.T[:, :, None])
-            scores[rows] = self.likelihood.log_density(latent - shift[:, :, 0].T, rows)
+            scores[rows] = self.likelihood.density_and_slope(latent - shift[:, :, 0].T, rows)[0]
         return scores
 
     def _latent(self, columns: Array, weights: Array) -> Array:
         return weights.reshape(len(columns), -1).T @ columns
 
-    def _fit(self, chunks: Chunks, weights: Array) -> float:
-        return sum(
-            float(self.likelihood.log_density(self._latent(columns, weights), rows).sum())
-            for rows, columns in chunks
-        )
-
-    def _derivatives(self, chunks: Chunks, weights: Array) -> tuple[Array, Array]:
-        gradient, gram = np.zeros(len(weights)), np.zeros((len(weights), len(weights)))
+    def _point(self, chunks: Chunks, weights: Array, prior: Array) -> _Point:
+        fit, gradient = 0.0, -weights / prior
         for rows, columns in chunks:
-            slope, curvature = self.likelihood.derivatives(self._latent(columns, weights), rows)
+            latent = self._latent(columns, weights)
+            density, slope = self.likelihood.density_and_slope(latent, rows)
+            fit += float(density.sum())
             gradient += (columns @ slope.T).ravel()
+        self.work += self.design.rows * (8 * len(weights) + ROW_OVERHEAD) + CALL_OVERHEAD
+        return _Point(weights, fit, float(weights @ (weights / prior)) / 2, gradient)
+
+    def _gram(self, chunks: Chunks, at: _Point) -> Array:
+        size = len(at.weights)
+        gram = np.zeros((size, size))
+        for _, columns in chunks:
+            curvature = self.likelihood.curvature(self._latent(columns, at.weights))
             gram += weighted_product(columns, columns, curvature)
-        self.work += (2 * self.design.rows + len(weights)) * len(weights) ** 2 + STEP_OVERHEAD
-        return gradient, gram
+        self.work += (2 * self.design.rows + size) * size**2 + CALL_OVERHEAD
+        return gram
+
+
+def _descend(
+    point: Callable[[Array], _Point], here: _Point, precision: Precision, tolerance: float
+) -> _Point:
+    """Steps under one curvature, halved until they gain, for as long as they converge quickly."""
+    before = math.inf
+    while True:
+        step = precision.solve(here.gradient)
+        decrement = float(step @ here.gradient)
+        if not tolerance / 10 < decrement < QUICK * before:
+            return here
+        trials = (point(here.weights + step / 2**halved) for halved in range(MAX_HALVINGS))
+        better = next((each for each in trials if each.height > here.height), None)
+        if better is None:
+            return here
+        here, before = better, decrement

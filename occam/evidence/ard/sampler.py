@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -22,8 +23,10 @@ DECISIVE = 12.0  # nats: a block so far ahead of its absence and of every rival 
 LONG_SHOT = 3.5  # nats: so is one this far behind the best subset, added or swapped in
 SCAN_MARGIN = 1.0  # an addition is refitted unless its scan misses acceptance by this many nats
 SCAN_AHEAD = 32  # blocks scanned in one call: most will be reached before the subset changes
-SWAP_POOL = 48
-SWAP_TEMPER = 0.7  # flattens proposals, since a scan can overstate a lead
+OVERLAP = 1.0  # nats that a block must gain from another's absence to be swapped with it
+TEAM = 16
+SWAPS = 2  # for each team in a sweep
+SWAP_TEMPER = 0.5  # flattens proposals, since a scan can overstate a lead
 
 
 @dataclass(frozen=True)
@@ -62,12 +65,12 @@ class _Plan:
     settled: Subset
     frequent: list[int]
     """The blocks of every sweep. One sweep in a round visits all."""
-    pool: list[int]
-    """The blocks that swaps are between."""
+    teams: list[dict[int, float]]
+    """Blocks that can replace each other, each with its weight in the proposals of swaps."""
 
 
 def sample(
-    landscape: Landscape, best: Subset, seed: int, advance: Callable[[float], None]
+    landscape: Landscape, best: Subset, seed: int, effort: float, advance: Callable[[float], None]
 ) -> Draws:
     """One chain starts at `best` and one without its doubtful blocks."""
     plan, random = _plan(landscape, best), np.random.default_rng(seed)
@@ -77,11 +80,11 @@ def sample(
     start = solver.work
     for chain in chains:
         chain.run(BURN_IN)
-    for rounds in range(1, MAX_ROUNDS + 1):
+    for rounds in count(1):
         for chain in chains:
             chain.run(ROUND)
         stderr = _stderr(chains)
-        share = min(max((solver.work - start) / WORK, rounds / MAX_ROUNDS), 1.0)
+        share = min(max((solver.work - start) / WORK, rounds / MAX_ROUNDS) / effort, 1.0)
         advance(share - done)
         done = share
         if rounds >= MIN_ROUNDS and (stderr <= TARGET_STDERR or share == 1):
@@ -95,20 +98,25 @@ def sample(
 
 def _plan(landscape: Landscape, best: Subset) -> _Plan:
     level, outside = landscape.height(best, best), landscape.outside(best)
-    promise, settled = landscape.additions(best, outside), set()
-    for at in sorted(best - landscape.forced):
-        without = landscape.height(best - {at}, best)
-        rivals = landscape.additions(best - {at}, outside)
+    beside = landscape.additions(best, outside) - level
+    loss = {at: level - landscape.height(best - {at}, best) for at in best - landscape.forced}
+    inside = sorted(loss, key=lambda at: -loss[at])
+    promise, settled, teams = beside, set(), []
+    for at in inside:
+        # A scan understates a strong block, so rivals are measured against the block's own scan.
         own = min(level, float(landscape.additions(best - {at}, [at])[0]))
-        promise = np.maximum(promise, rivals + level - own)
-        if without < level - DECISIVE and rivals.max(initial=-math.inf) < own - DECISIVE:
+        instead = landscape.additions(best - {at}, outside) - own
+        promise = np.maximum(promise, instead)
+        close = (instead > -DECISIVE) & (instead + loss[at] > beside + OVERLAP)
+        places = [place for place in np.argsort(-instead) if close[place]][:TEAM]
+        if places:
+            weights = np.exp(SWAP_TEMPER * np.minimum(instead[places], 0))
+            teams.append({at: 1.0} | {outside[p]: w for p, w in zip(places, weights, strict=True)})
+        elif loss[at] > DECISIVE:
             settled.add(at)
-    inside = sorted(best - landscape.forced, key=lambda at: landscape.height(best - {at}, best))
     order = inside + [outside[place] for place in np.argsort(-promise, kind="stable")]
-    likely = order[: len(inside) + int((promise > level - LONG_SHOT).sum())]
-    frequent = [at for at in likely if at not in settled]
-    pool = [at for at in order if at not in settled][: len(inside) + SWAP_POOL]
-    return _Plan(order, frozenset(settled), frequent, pool if frequent else [])
+    likely = order[: len(inside) + int((promise > -LONG_SHOT).sum())]
+    return _Plan(order, frozenset(settled), [at for at in likely if at not in settled], teams)
 
 
 def _stderr(chains: list["_Chain"]) -> float:
@@ -137,8 +145,8 @@ class _Chain:
             members[list(self.state)] = True
             self.members.append(members)
             self.conditionals.append(np.exp(-np.logaddexp(0, -self._odds)))
-            for _ in range(len(self.state.intersection(self.plan.pool))):
-                self._swap()
+            for team in SWAPS * self.plan.teams:
+                self._swap(team)
 
     def _flip(self, order: list[int], place: int, threshold: float) -> None:
         """A Metropolis step that adds or removes one block. `threshold` is a log uniform."""
@@ -163,16 +171,18 @@ class _Chain:
         ahead = [at for at in order[place : place + SCAN_AHEAD] if at not in self.state]
         return float(subsets.scan(self.state, ahead)[0])
 
-    def _swap(self) -> None:
-        """Take a block out and draw its successor from a scan, which the reverse move shares."""
-        inside = [at for at in self.plan.pool if at in self.state]
+    def _swap(self, team: dict[int, float]) -> None:
+        """A Metropolis-Hastings step that exchanges two blocks of a team."""
+        inside = [at for at in team if at in self.state]
+        outside = [at for at in team if at not in self.state]
+        if not inside or not outside:
+            return
+        total = sum(team[at] for at in outside)
         leaving = inside[self.random.integers(len(inside))]
-        base, landscape = self.state - {leaving}, self.landscape
-        landscape.subsets.fit(base, self.state)
-        blocks = [at for at in self.plan.pool if at not in base]
-        weights = SWAP_TEMPER * landscape.subsets.scan(base, blocks)
-        place = int(np.argmax(weights + self.random.gumbel(size=len(blocks))))
-        other = base | {blocks[place]}
-        rise = landscape.height(other, base) - landscape.height(self.state, self.state)
-        if rise + weights[blocks.index(leaving)] - weights[place] > -self.random.exponential():
+        entering = int(self.random.choice(outside, p=[team[at] / total for at in outside]))
+        forth = team[entering] / total
+        back = team[leaving] / (total - team[entering] + team[leaving])
+        other, height = self.state ^ {leaving, entering}, self.landscape.height
+        rise = height(other, self.state) - height(self.state, self.state)
+        if rise + math.log(back / forth) > -self.random.exponential():
             self.state = other

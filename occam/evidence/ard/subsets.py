@@ -78,11 +78,8 @@ class Subsets:
         if subset not in self.fits:
             self._check_size(self.size(subset))
             known = self.fit(near)
-            self.scan(near, sorted(subset - near))
-            settings = {
-                at: known.settings[at] if at in near else self._scans[near][at][1]
-                for at in sorted(subset)
-            }
+            starts = known.settings | self._starts(sorted(subset - near), near, near - subset)
+            settings = {at: starts[at] for at in sorted(subset)}
             self._tune(subset, settings, self._carry(known, list(settings)))
         return self.fits[subset]
 
@@ -124,6 +121,13 @@ class Subsets:
     def size(self, subset: Subset) -> int:
         """The number of weights."""
         return (1 + sum(self.design.blocks[at].width for at in subset)) * self.likelihood.outputs
+
+    def _starts(self, new: list[int], near: Subset, gone: Subset) -> dict[int, Setting]:
+        """Priors to tune `new` from: a scan's best, or in a swap that of the block replaced."""
+        if len(new) == len(gone) == 1 and len(self.design.batches([*new, *gone])) == 1:
+            return {new[0]: self.fits[near].settings[min(gone)]}
+        self.scan(near, new)
+        return {at: self._scans[near][at][1] for at in new}
 
     def _tune(self, subset: Subset, settings: dict[int, Setting], start: Array) -> None:
         mode, settled = self._solve(settings, start), False

@@ -34,7 +34,9 @@ class Additive:
                 with progress.stage("Screening pairs"):
                     space = with_pairs(space, self.smooth)
             with progress.stage("Searching subsets", 1.0) as advance:
-                found = explore(space.subsets, space.prior, space.forced, problem.seed, advance)
+                found = explore(
+                    space.subsets, space.prior, space.forced, problem.seed, problem.effort, advance
+                )
             with progress.stage("Comparing the best subsets"):
                 return _selection(space, found)
 
@@ -104,7 +106,7 @@ def _notes(space: Space, found: Exploration) -> Iterator[Note]:
             code="sampler_not_converged",
             message="The sampler had not converged when its budget ran out: a probability may be "
             f"off by {2 * found.draws.stderr:.2f} (two standard errors). Many subsets fit about "
-            "equally well. Compare another --seed, or --exclude columns that repeat each other.",
+            "equally well. Raise --effort: four times the work halves the error.",
         )
     near = (fit for subset, fit in space.subsets.fits.items() if len(subset ^ found.best) <= 1)
     if not all(fit.converged for fit in near):

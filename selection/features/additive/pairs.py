@@ -71,5 +71,5 @@ def _residuals(space: Space, best: Subset) -> Array:
         if isinstance(likelihood, Gaussian):
             parts.append(likelihood.standard[rows] - latent)
         else:
-            parts.append(likelihood.derivatives(latent, rows)[0])
+            parts.append(likelihood.density_and_slope(latent, rows)[1])
     return np.concatenate(parts, axis=1)

@@ -32,7 +32,7 @@ def likelihood_of(target: Target) -> Likelihood:
 
 def main_terms(problem: Problem, smooth: bool) -> list[Main]:
     curves = sum(feature.values is not None for feature in problem.features)
-    waves = waves_for(problem.n, curves, max(len(problem.target.classes) - 1, 1))
+    waves = waves_for(problem.n, curves, len(problem.target.classes))
     return [Main.fit(feature, waves if smooth else 0) for feature in problem.features]
 
 

@@ -15,6 +15,7 @@ from selection.features.family import Array, cells
 Columns = Mapping[str, Cells]
 
 MIN_WAVES, MAX_WAVES = 8, 40
+MIN_CLASS_WAVES = 6  # a label says less than a number, so classes get about half the waves
 ALL_WAVES = 640  # over all features and classes, where MIN_WAVES each does not exceed it
 ROWS_PER_WAVE = 2
 PAIR_WAVES, PAIR_LEVELS = 3, 24  # of each factor of a pair: the product has the square of this
@@ -119,10 +120,10 @@ def factor_of(feature: Feature, smooth: bool, waves: int = PAIR_WAVES) -> Main:
     return Main(feature=feature.name, parts=[part])
 
 
-def waves_for(rows: int, curves: int, outputs: int) -> int:
+def waves_for(rows: int, curves: int, classes: int) -> int:
     """How fine a curve may be. The evidence smooths it; this bounds only the cost."""
-    affordable = min(rows // ROWS_PER_WAVE, ALL_WAVES) // max(curves * outputs, 1)
-    return min(max(affordable, MIN_WAVES), MAX_WAVES)
+    affordable = min(rows // ROWS_PER_WAVE, ALL_WAVES) // max(curves * max(classes, 1), 1)
+    return min(max(affordable, MIN_CLASS_WAVES if classes else MIN_WAVES), MAX_WAVES)
 
 
 def _trend(ordered: Array, waves: int) -> Line | Curve:

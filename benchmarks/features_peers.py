@@ -1,0 +1,85 @@
+"""The peers of `select features`, each as its own documentation sets it up.
+
+Boruta and interpret-core come with the `bench` extra; mgcv is Debian's r-cran-mgcv.
+"""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+MGCV_BASIS = 10  # functions in a default smooth: mgcv needs more rows than coefficients
+
+_BAM = """
+library(mgcv); files <- commandArgs(TRUE); d <- read.csv(files[1]); x <- setdiff(names(d), "y")
+seconds <- system.time(m <- bam(reformulate(sprintf("s(%s)", x), "y"), data = d, select = TRUE,
+                                discrete = TRUE))[["elapsed"]]
+cat(seconds, x[summary(m)$s.table[, "p-value"] < 0.05], sep = "\\n")
+"""
+_GAM = """
+library(mgcv); files <- commandArgs(TRUE); d <- read.csv(files[1]); x <- setdiff(names(d), "y")
+m <- gam(reformulate(sprintf("s(%s)", x), "y"), data = d, select = TRUE, method = "REML")
+cat(predict(m, read.csv(files[2])), sep = "\\n")
+"""
+
+Choice = tuple[frozenset[str], float]
+"""The columns that a method keeps, and the seconds that its fit took."""
+
+
+def boruta(table: pl.DataFrame, cores: int = 1) -> Choice:
+    from boruta import BorutaPy
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+    x, y = _arrays(table)
+    forest = RandomForestRegressor if table["y"].dtype.is_numeric() else RandomForestClassifier
+    start = time.perf_counter()
+    selector = BorutaPy(forest(max_depth=5, n_jobs=cores), n_estimators="auto", random_state=0)
+    return _named(table, selector.fit(x, y).support_), time.perf_counter() - start
+
+
+def lasso(table: pl.DataFrame) -> Choice:
+    from sklearn.linear_model import LassoCV
+
+    x, y = _arrays(table)
+    start = time.perf_counter()
+    fitted = LassoCV().fit((x - x.mean(axis=0)) / x.std(axis=0), y)
+    return _named(table, fitted.coef_ != 0), time.perf_counter() - start
+
+
+def bam(table: pl.DataFrame) -> Choice:
+    """Shrunk smooths, kept at p < 0.05. R's start-up is not timed."""
+    seconds, *kept = _r(_BAM, table)
+    return frozenset(kept), float(seconds)
+
+
+def gam_predictions(train: pl.DataFrame, test: pl.DataFrame) -> np.ndarray:
+    return np.array(_r(_GAM, train, test), dtype=float)
+
+
+def ebm_predictions(train: pl.DataFrame, test: pl.DataFrame, interactions: int) -> np.ndarray:
+    from interpret.glassbox import ExplainableBoostingRegressor
+
+    model = ExplainableBoostingRegressor(interactions=interactions, n_jobs=1, random_state=0)
+    return model.fit(*_arrays(train)).predict(_arrays(test)[0])
+
+
+def _arrays(table: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    return table.drop("y").to_numpy(), table["y"].to_numpy()
+
+
+def _named(table: pl.DataFrame, kept: np.ndarray) -> frozenset[str]:
+    return frozenset(np.array(table.drop("y").columns)[kept].tolist())
+
+
+def _r(script: str, *tables: pl.DataFrame) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{at}.csv") for at in range(len(tables))]
+        for table, path in zip(tables, paths, strict=True):
+            table.write_csv(path)
+        source = Path(folder, "fit.R")
+        source.write_text(script)
+        done = subprocess.run(["Rscript", source, *paths], stdout=subprocess.PIPE, check=True)
+    return done.stdout.decode().split()
