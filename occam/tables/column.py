@@ -35,7 +35,7 @@ class Distinct:
 
     @cached_property
     def counts(self) -> list[int]:
-        return np.bincount(self.index).tolist()
+        return list(np.bincount(self.index).tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +100,13 @@ def _decimal_mark(table: Table) -> tuple[DecimalMark | None, DecimalMark | None]
     cells = pl.concat(texts).str.strip_chars() if texts else pl.Series(dtype=pl.String)
     points = cells.str.contains(_PROOF.format(r"\.", ",") + _TAIL).sum()
     commas = cells.str.contains(_PROOF.format(",", r"\.") + _TAIL).sum()
-    if table.dialect is None:  # its true numbers have a point, whatever its text has
-        return ("." if points > commas else None), None
+    if table.dialect is None and points:  # its true numbers have a point, whatever its text has
+        return ".", None
     if points != commas:
         return ("." if points > commas else ","), None
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
-    semicolons = table.dialect.sep == ";" and cells.str.contains(r"^-?\d+,\d+$").any()
-    return None, "," if semicolons else None
+    semicolons = table.dialect is not None and table.dialect.sep == ";"
+    return None, "," if semicolons and cells.str.contains(r"^-?\d+,\d+$").any() else None
 
 
 def _bare_numbers(cells: pl.Series, decimal: DecimalMark) -> NDArray[np.float64]:
@@ -121,8 +121,4 @@ def _own_numbers(cells: pl.Series) -> NDArray[np.float64]:
         return np.array(cells.dt.total_microseconds().to_numpy() / 3.6e9)  # hours, like `1:30`
     if not cells.dtype.is_numeric():
         return np.full(len(cells), np.nan)
-    return (
-        np.array(cells.to_numpy(), dtype=np.float64)
-        if cells.dtype.is_float()
-        else np.array(cells.cast(pl.Float64).to_numpy())
-    )
+    return np.array(cells.cast(pl.Float64).to_numpy())

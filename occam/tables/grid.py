@@ -21,7 +21,6 @@ from occam.tables.wording import counted, listed
 BLOCK_CELLS = 100_000  # stays within the processor's cache while it is turned column-wise
 MIN_BLOCK_ROWS = 64
 _HEAD_ROWS = 1000
-_RULE_STARTS = ("---", "===", "___")
 
 
 class Grid:
@@ -33,11 +32,12 @@ class Grid:
         self._notes: list[Note] = []
 
     def read(self, rows: Iterator[Row], header: bool | None) -> Table:
-        rows = (row for row in rows if any(map(str.strip, row[1])))
+        rows = self._filled(rows)
         head, width = self._head(rows)
         if header is None:
             header = self._find_header(head, width)
-        repeated = head[0][1] if header else None
+        # Joined files repeat their header. One that holds numbers could be a row of data.
+        repeated = head[0][1] if header and not any(map(layout.is_value, head[0][1])) else None
         names = self._names(head, width) if header else [""] * len(head[0][1])
         cells, lines = self._store(chain(head, rows), len(names), repeated)
         if not lines:
@@ -62,22 +62,26 @@ class Grid:
             line_word=self._line_word,
         )
 
+    def _filled(self, rows: Iterator[Row]) -> Iterator[Row]:
+        for row in rows:
+            if any(map(str.strip, row[1])):
+                if layout.is_rule(row[1]):
+                    self._skipped["rule or comment"].append(row[0])
+                else:
+                    yield row
+
     def _head(self, rows: Iterator[Row]) -> tuple[list[Row], int]:
         """The first rows, without what stands above the table, and their usual width."""
         head: list[Row] = []
         for line, cells in rows:
             limits.COLUMNS.check(len(cells) - (cells[-1] == ""), self._place(line))
-            if cells[0].lstrip().startswith(_RULE_STARTS) and layout.is_decoration(
-                cells, len(cells)
-            ):
-                self._skipped["rule or comment"].append(line)
-                continue
             head.append((line, cells))
             if len(head) == _HEAD_ROWS or _is_full(len(head), len(cells)):
                 break
         if not head:
             raise InputError(f"{self._source.name} is empty. Give a table with some rows.")
         width = layout.usual_width([cells for _, cells in head])
+        head[0] = head[0][0], layout.uncommented(head[0][1], width)
         titles = layout.count_titles([cells for _, cells in head], width)
         self._skipped["title"] += [line for line, _ in head[:titles]]
         return head[titles:], width
@@ -87,6 +91,12 @@ class Grid:
         if len(first) == width - 1:
             first = ["", *first]
         if layout.is_header(first, body):
+            if layout.is_value(first[0]) and layout.is_value(first[len(first) // 2]):
+                message = (
+                    f"{self._place(head[0][0])} holds numbers, and is taken as the column names. "
+                    "If it is data, pass --no-header."
+                )
+                self._notes.append(Note(code="numeric_header", message=message))
             return True
         message = (
             f"{self._source.name} has no header: {self._line_word} {head[0][0]} is read as data, "
@@ -99,20 +109,18 @@ class Grid:
         """Take the header off `head`."""
         line, names = head.pop(0)
         body = [cells for _, cells in head]
-        if len(names) == width - 1 and _has_row_names(body, width):
+        if len(names) == width - 1 and layout.has_row_names(body, width):
             message = (
                 f"{self._place(line)}: the first column has no name, and is taken as row names."
             )
             self._notes.append(Note(code="row_names", message=message))
             names = ["", *names]
         if body and len(body[0]) == len(names) and layout.continues_header(body[0], body[1:]):
-            line, second = head.pop(0)
-            if all(
-                name.strip() or not below.strip() for name, below in zip(names, second, strict=True)
-            ):
-                self._skipped["second header row"].append(line)
-            else:  # the first row only groups the columns
-                self._skipped["title"].append(line - 1)
+            second_line, second = head.pop(0)
+            if layout.labels_columns(names, second):
+                self._skipped["second header row"].append(second_line)
+            else:
+                self._skipped["title"].append(line)
                 names = [below.strip() or name for name, below in zip(names, second, strict=True)]
         while len(names) > width and not names[-1].strip():
             names = names[:-1]
@@ -127,12 +135,14 @@ class Grid:
             if row == header and width > 1:
                 self._skipped["repeated header"].append(line)
                 continue
-            if len(row) != width or row[0].startswith(_RULE_STARTS):
-                if layout.is_decoration(row, width):
+            if len(row) != width:
+                if layout.is_comment(row, width):
                     self._skipped["rule or comment"].append(line)
                     continue
                 row = self._fitted(line, row, width)
             if _is_full(len(block), width):
+                # A sheet's empty cells take no room in its file.
+                limits.INPUT_BYTES.check(len(lines) * width, f"{self._source.name}, as a table,")
                 cells.append(block)
                 block = []
             block.append(row)
@@ -167,11 +177,3 @@ class Grid:
 
 def _is_full(height: int, width: int) -> bool:
     return height >= MIN_BLOCK_ROWS and height * width >= BLOCK_CELLS
-
-
-def _has_row_names(body: list[list[str]], width: int) -> bool:
-    """R writes a name before each row, and nothing above them."""
-    names = [cells[0] for cells in body]
-    numbered = names[:2] in (["1", "2"], ["0", "1"]) or not any(map(layout.is_value, names))
-    filled = all(len(cells) == width for cells in body) and any(cells[-1].strip() for cells in body)
-    return numbered and filled and len(set(names)) == len(names) > 1

@@ -17,6 +17,7 @@ from occam.tables.rules import ColumnRule, DateOrder, DateRule, LevelRule, Numbe
 from occam.tables.temporal import read_dates
 
 TYPO_SHARE = 0.05
+DIRTY_SHARE = 0.2  # read as levels, a measurement with many values would be lost altogether
 FEW_VALUES = 10  # with no more, `1`, `2`, `3+` are answers on a scale, and `3+` is no typo
 MAX_REMARKS = 5  # a measurement may have a few stock remarks, such as `<0.5`, in many cells
 _SAMPLE = 200
@@ -40,12 +41,12 @@ def infer(column: Column, date_order: DateOrder | None = None) -> Reading:
     return read_levels(column)
 
 
-def read_by(column: Column, rule: ColumnRule) -> Reading:
+def read_by(column: Column, rule: ColumnRule, date_order: DateOrder | None = None) -> Reading:
     """Read a column of a new table as `rule` read an earlier one."""
     if isinstance(rule, NumberRule):
         return read_numbers(column, rule)[0]
     if isinstance(rule, DateRule):
-        return read_dates(column, rule)[0]
+        return read_dates(column, rule, date_order)[0]
     return read_levels(column, rule) if isinstance(rule, LevelRule) else Reading(rule)
 
 
@@ -66,8 +67,7 @@ def _holds(reading: Reading, strays: Counter[str]) -> bool:
     if not strays:
         return True
     read = reading.values[~np.isnan(reading.values)]
-    if len(np.unique(read)) <= FEW_VALUES and max(strays.values()) > 2:
-        return False
-    if strays.total() <= max(1, TYPO_SHARE * len(read)):
-        return len(read) > strays.total()
-    return len(strays) <= MAX_REMARKS and len(np.unique(read)) > FEW_VALUES
+    if len(np.unique(read)) > FEW_VALUES:
+        return len(strays) <= MAX_REMARKS or strays.total() <= DIRTY_SHARE * len(read)
+    typos = strays.total() <= max(1, TYPO_SHARE * len(read)) and max(strays.values()) <= 2
+    return typos and len(read) > strays.total()

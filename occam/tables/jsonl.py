@@ -16,7 +16,8 @@ from occam.tables.names import column_names
 from occam.tables.source import Source
 from occam.tables.table import Dialect, Table
 
-_START = re.compile(r'\s*(?:\[\s*)?\{\s*["}]')
+_COMMENTS = ("//", "#", "```")
+_START = re.compile(r'(?:\s*(?://|#|```).*\n)*+\s*(?:\[\s*)?\{\s*["}]')
 _BLOCK_ROWS = 1000
 _UNWRITABLE = re.compile(f"[{END}\ud800-\udfff]")
 # Numbers stay as they were written.
@@ -30,7 +31,8 @@ def looks_like_json(start: str) -> bool:
 def read_jsonl(source: Source, dialect: Dialect) -> Table:
     cells, numbers = TextCells(), []
     keys: dict[str, None] = {}
-    with open_lines(source, dialect) as lines:
+    with open_lines(source, dialect) as written:
+        lines = ("\n" if line.lstrip().startswith(_COMMENTS) else line for line in written)
         first = next(each for each in enumerate(lines, 1) if each[1].strip())
         is_array = first[1].lstrip().startswith("[")
         records = (_array if is_array else _lines)(first, lines, source.name)
@@ -84,7 +86,10 @@ def _parse(text: str, name: str, line: int) -> Any:
 def _flat(record: object, place: str, has_escapes: bool) -> dict[str, str]:
     if not isinstance(record, dict):
         raise InputError(f'{place}: not an object. Give each row as {{"column": value, ...}}.')
-    cells = dict(_leaves(record, ""))
+    try:
+        cells = dict(_leaves(record, ""))
+    except RecursionError:
+        raise InputError(f"{place}: nested too deeply. Give each row as a flat object.") from None
     if has_escapes and any(map(_UNWRITABLE.search, chain(cells, cells.values()))):
         raise InputError(f"{place}: a NUL or half of a surrogate pair in a string. Remove it.")
     return cells

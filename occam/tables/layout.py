@@ -16,6 +16,7 @@ _EDGE_COLUMNS = 60  # in a wide table only this many at each end are asked
 _MAX_TITLES = 50
 _MOSTLY = 0.8
 _COMMENT = ("#", "//", "```")
+_RULE_STARTS = ("---", "===", "___", "+--")
 _RULE = re.compile(r"[-=_+:| ]*(?:---|===|___)[-=_+:| ]*")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
@@ -29,15 +30,22 @@ def usual_width(rows: Sequence[Cells]) -> int:
 
 def count_titles(rows: Sequence[Cells], width: int) -> int:
     """How many rows stand above the table: titles, comments, `Exported on, 3 May`."""
-    usual = sorted(map(_filled, rows))[len(rows) // 2]
+    filled = sorted(map(_filled, rows[: 2 * _MAX_TITLES]))
+    usual = filled[len(filled) // 2]
     titles = 0
     for at, cells in enumerate(rows[: min(_MAX_TITLES, len(rows) - 1)]):
         if _is_title(cells, width, usual):
             titles = at + 1
-        elif _filled(cells) >= usual and len(cells) >= width:
-            # Short rows of several cells could be a broken header, unless a header follows them.
+        elif _is_whole(cells, width, usual):
+            # Other rows of several cells could be a broken header, unless a header follows them.
             return at if at > titles and _heads_numbers(cells, rows[at + 1 :]) else titles
     return titles
+
+
+def _is_whole(cells: Cells, width: int, usual: int) -> bool:
+    """Whether a row is as full as the table's. An index column has no name above it."""
+    fits = len(cells) >= width and not _filled(cells[width:])
+    return fits and _filled(cells) + (not cells[0].strip()) >= usual
 
 
 def _is_title(cells: Cells, width: int, usual: int) -> bool:
@@ -51,6 +59,8 @@ def _is_title(cells: Cells, width: int, usual: int) -> bool:
 def is_header(first: Cells, body: Sequence[Cells]) -> bool:
     """Whether the first row differs in kind from the rows below it."""
     body = [cells for cells in body if len(cells) == len(first)]
+    if not body:
+        return sum(map(is_value, first)) * 2 < len(first)
     above = [first[at] for at in _value_columns(len(first), body)]
     values = [cell for cell in above if is_value(cell)]
     words = [cell for cell in above if not (is_value(cell) or is_missing_number(cell))]
@@ -71,10 +81,38 @@ def continues_header(second: Cells, body: Sequence[Cells]) -> bool:
     return len(words) >= 2 and not any(map(is_value, above))
 
 
-def is_decoration(cells: Cells, width: int) -> bool:
-    """A rule of dashes, or a comment that has not the table's width."""
-    comment = len(cells) != width and cells[0].lstrip().startswith(_COMMENT)
-    return comment or all(_RULE.fullmatch(cell) for cell in cells if cell.strip())
+def labels_columns(first: Cells, second: Cells) -> bool:
+    """Of two header rows, whether the first has the names, rather than groups or `Date, 3 May`."""
+    pairs = zip(first, second, strict=True)
+    complete = all(name.strip() or not below.strip() for name, below in pairs)
+    return complete and not any(map(is_value, first))
+
+
+def uncommented(cells: Cells, width: int) -> list[str]:
+    """`# a b c`, as NumPy writes a header."""
+    if cells[0] == "#" and len(cells) == width + 1:
+        return list(cells[1:])
+    return [cells[0].removeprefix("# "), *cells[1:]] if len(cells) == width else list(cells)
+
+
+def has_row_names(body: Sequence[Cells], width: int) -> bool:
+    """R writes a name before each row, and nothing above them."""
+    names = [cells[0] for cells in body]
+    if len(set(names)) < max(len(names), 2) or any(len(cells) != width for cells in body):
+        return False
+    numbered = names[:2] in (["1", "2"], ["0", "1"]) or not any(map(is_value, names))
+    return numbered and any(map(is_value, body[0][1:])) and any(cells[-1].strip() for cells in body)
+
+
+def is_rule(cells: Cells) -> bool:
+    """A row of dashes, as under the header of a printed table."""
+    start = (cells[0] or cells[1]).lstrip(" :")  # a Markdown row starts with its separator
+    return start.startswith(_RULE_STARTS) and all(_RULE.fullmatch(c) for c in cells if c.strip())
+
+
+def is_comment(cells: Cells, width: int) -> bool:
+    """A row that has the table's width is data, whatever it starts with."""
+    return len(cells) != width and cells[0].lstrip().startswith(_COMMENT)
 
 
 def is_total(last: Cells, before: Sequence[Cells]) -> bool:
@@ -115,7 +153,10 @@ def _recurrences(first: Cells, body: Sequence[Cells]) -> list[bool]:
 
 
 def _asked(width: int) -> list[int]:
-    return [at for at in range(width) if min(at, width - 1 - at) < _EDGE_COLUMNS]
+    return [
+        *range(min(width, _EDGE_COLUMNS)),
+        *range(max(_EDGE_COLUMNS, width - _EDGE_COLUMNS), width),
+    ]
 
 
 def _ascends(cells: Cells) -> bool:
@@ -133,4 +174,4 @@ def is_value(cell: str) -> bool:
 
 
 def _filled(cells: Cells) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return len(cells) - list(map(str.strip, cells)).count("")

@@ -51,7 +51,7 @@ def _name(text: str, numeric: bool, decimal: DecimalMark) -> str | None:
         return str(int(text))  # exactly, however long the code is
     if numeric and (number := parse_number(text)) and not number.unit:
         return repr(number.value(decimal) + 0.0).removesuffix(".0")
-    return " ".join(text.split())
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _key(name: str) -> str:

@@ -64,7 +64,7 @@ def declared(source: Source) -> Dialect:
 def open_lines(source: Source, dialect: Dialect) -> Iterator[Iterator[str]]:
     """The lines from the start, with their ends. Only LF, CRLF and CR end a line."""
     source.stream.seek(len("\ufeff".encode(dialect.encoding)) if dialect.bom else 0)
-    text = io.TextIOWrapper(source.stream, dialect.encoding, newline="")  # type: ignore[type-var]
+    text = io.TextIOWrapper(source.stream, dialect.encoding, newline="")
     try:
         yield _checked(text, source.name)
     finally:

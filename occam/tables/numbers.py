@@ -64,7 +64,10 @@ def parse_number(cell: str) -> Number | None:
     point, comma = (_value(signs, found["digits"], found["exponent"] or "", each) for each in ".,")
     if len(signs) > 1 or (point is None and comma is None):
         return None
-    return Number(point, comma, found["unit"] or "")
+    unit = found["unit"] or ""
+    return Number(
+        point, comma, unit.removesuffix("s") if len(unit) > 3 else unit
+    )  # 1 year, 2 years
 
 
 def _value(sign: str, digits: str, exponent: str, decimal: str) -> float | None:

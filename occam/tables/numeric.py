@@ -21,18 +21,25 @@ def read_numbers(column: Column, known: NumberRule | None = None) -> tuple[Readi
         return Reading(NumberRule(decimal=column.decimal), column.plain), Counter()
     rest = Distinct.of(column.cells.gather(rows))
     numbers = [parse_number(text) for text in rest.texts]
-    if any(each and (each.proves not in (None, column.decimal) or each.unit) for each in numbers):
+    if any(
+        each and (each.proves not in (None, column.decimal) or each.unit == PERCENT)
+        for each in numbers
+    ):
         # The column has a convention of its own, which its bare numbers may share.
         rows, rest = np.arange(len(column.plain)), column.distinct
         numbers = [parse_number(text) for text in rest.texts]
     decimal, remarks = _decimal(column, numbers, rest)
-    unit = _unit(numbers, rest, known)
+    unit = _unit(numbers, rest, len(column.plain) - len(rows), known)
     parsed = np.array([_value(each, decimal, unit) for each in numbers], dtype=np.float64)
     if unit == PERCENT:
         parsed, remark = _fractions(parsed, numbers)
         remarks += remark
     elif known and known.unit == PERCENT:
         remarks += [("percent", "held percentages before and has no % now, so 0.12 is read as 12%")]
+    elif unit and not known:
+        remarks += [
+            ("units", "read as hours" if unit == CLOCK else f"read as numbers, in {unit!r}")
+        ]
     values = column.plain.copy()
     values[rows] = parsed[rest.index]
     unreadable, strays = strays_of(rest, np.isnan(parsed))
@@ -72,9 +79,11 @@ def _decimal(
     return column.decimal, [("decimal_mark", remark)]
 
 
-def _unit(numbers: Sequence[Number | None], cells: Distinct, known: NumberRule | None) -> str:
+def _unit(
+    numbers: Sequence[Number | None], cells: Distinct, bare: int, known: NumberRule | None
+) -> str:
     """The suffix that the column is written in. One `12x` among bare numbers is a typo."""
-    units: Counter[str] = Counter()
+    units = Counter({"": bare})
     for number, count in zip(numbers, cells.counts, strict=True):
         if number:
             units[number.unit] += count

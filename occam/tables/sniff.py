@@ -7,12 +7,14 @@ from itertools import islice
 
 import numpy as np
 
+from occam.tables.numbers import parse_number
 from occam.tables.separators import SPACES
 from occam.tables.split import Splitter
 
 # In order of preference. The comma is last because numbers and prose hold it too.
 _CANDIDATES = ("\t", ";", "|", ",")
 _ROWS = 100
+_LONGEST_ALIGNED = 100_000  # characters
 _MAJORITY = 0.5
 _ALIGNED = 0.8  # prose has spaces as well, so they must split nearly every line alike
 
@@ -27,7 +29,9 @@ def sniff(lines: Sequence[str]) -> str:
     spaced_share, spaced_width = _shape(lines, SPACES, fixed_cuts(lines))
     # A ragged file can have as many spaces in every line: `1, 2, 3`.
     padded = sum(f"{best} " in line for line in lines) > len(lines) / 2
-    if spaced_share > share and spaced_share >= _ALIGNED and spaced_width >= width and not padded:
+    numbers = not shapes and any(parse_number(word) for word in lines[len(lines) // 2].split())
+    aligned = spaced_share > share and spaced_share >= (_MAJORITY if numbers else _ALIGNED)
+    if aligned and not padded and (spaced_width >= width or best not in lines[0]):
         return SPACES
     return best if share >= _MAJORITY or best in lines[0] else ","
 
@@ -35,7 +39,12 @@ def sniff(lines: Sequence[str]) -> str:
 def fixed_cuts(lines: Sequence[str]) -> list[int]:
     """Where columns start, if they are aligned and splitting at every space would break them."""
     rows = [line.rstrip() for line in lines if line.strip() and not re.fullmatch(r"[-=\s]+", line)]
-    if len(rows) < 3 or not any("  " in row for row in rows) or _shape(rows, SPACES)[0] == 1:
+    if (
+        len(rows) < 3
+        or len(rows[0]) > _LONGEST_ALIGNED
+        or not any("  " in row for row in rows)
+        or _shape(rows, SPACES)[0] == 1
+    ):
         return []
     for titles in range(min(5, len(rows) // 2)):
         cuts = _gutters(rows[titles:])

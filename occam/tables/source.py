@@ -77,7 +77,11 @@ def _unpacked(stream: IO[bytes], name: str, stack: ExitStack) -> IO[bytes]:
     for magic, unpack in _UNPACKERS.items():
         if _peek(stream, len(magic)) == magic:
             try:
-                return _copy(stack.enter_context(unpack(stream)), f"{name}, unpacked,", stack)
+                unpacked, what = stack.enter_context(unpack(stream)), f"{name}, unpacked,"
+                for _ in _chunks(unpacked, what):
+                    pass  # a bomb is refused before any of it is stored
+                unpacked.seek(0)
+                return _copy(unpacked, what, stack)
             except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
                 raise InputError(
                     f"{name} cannot be unpacked: {error}. Copy or compress it again."

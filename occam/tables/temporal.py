@@ -25,14 +25,24 @@ def read_dates(
     """
     cells = column.distinct
     dates = [split_compact_date(text) for text in cells.texts]
-    order = _order(column, dates, order or (known.order if known else None))
+    given = order or (known.order if known else None)
+    order = _order(column, dates, given)
     offsets = Counter(each.utc_offset for each in dates if each and each.utc_offset is not None)
     offset = max(sorted(offsets), key=lambda each: offsets[each], default=None)
     offset = known.utc_offset if known and known.utc_offset is not None else offset
     days = np.array([_days(each, order, offset) for each in dates], dtype=np.float64)
     unreadable, strays = strays_of(cells, np.isnan(days))
     rule = DateRule(order=order, utc_offset=offset, has_time=bool(np.any(days % 1 > 0)))
-    return Reading(rule, days[cells.index], unreadable=unreadable), strays
+    remarks = _year_remarks(dates, order) if order and not given else ()
+    return Reading(rule, days[cells.index], unreadable=unreadable, remarks=remarks), strays
+
+
+def _year_remarks(dates: Sequence[Date | None], order: DateOrder) -> tuple[tuple[str, str], ...]:
+    local = [date for date in dates if date and len(date.orders) > 1]
+    if order == "ymd" or any(date.days("ymd") is None for date in local):
+        return ()
+    remark = "the two-digit year is taken to come last; if it comes first, pass --date-order ymd"
+    return (("date_order", remark),)
 
 
 def _days(date: Date | None, order: DateOrder | None, offset: int | None) -> float:
@@ -56,6 +66,8 @@ def _order(
         for order in orders
     }
     most = max(map(len, fits.values()))
+    if most * 2 < len(local):  # codes such as 20-45-77
+        return given
     if given and len(fits[given]) == most:
         return given
     # Year-first with two digits is rare, and reads most day-first dates too.
@@ -74,7 +86,8 @@ def _order(
         return best[0]
     raise InputError(
         f"{column.table.source}, column {column.name!r}: {_shown(column, doubtful)} can be read "
-        "day first or month first, and no other date settles it. Pass --date-order dmy or mdy."
+        "day first or month first, and no other date settles it. Pass --date-order dmy or mdy, "
+        "or write the dates as 2024-03-31."
     )
 
 

@@ -121,11 +121,12 @@ def _json_lines(table: Table, names: list[str]) -> Iterator[str]:
     keys = [json.dumps(name, ensure_ascii=False) for name in names]
     bare = [_is_numbers(as_text(each)) for batch in table.batches(names) for each in batch]
     for row in _text_rows(table, names):
-        pairs = (
-            f"{key}: {(cell if is_bare else json.dumps(cell, ensure_ascii=False)) if cell else 'null'}"
-            for key, cell, is_bare in zip(keys, row, bare, strict=True)
-        )
-        yield "{" + ", ".join(pairs) + "}\n"
+        yield "{" + ", ".join(map(_json_pair, keys, row, bare)) + "}\n"
+
+
+def _json_pair(key: str, cell: str, is_number: bool) -> str:
+    value = cell if is_number else json.dumps(cell, ensure_ascii=False)
+    return f"{key}: {value if cell else 'null'}"
 
 
 def _write_sheet(table: Table, names: list[str], path: Path) -> None:
@@ -164,8 +165,8 @@ def _formula_notes(table: Table, names: list[str], path: str | os.PathLike[str])
         cells = pl.concat([as_text(column) for column in block])
         if len(found := cells.filter(cells.str.contains(_FORMULA))):
             message = (
-                f"{path} keeps the cell {quoted(found[0])} as it was, and a spreadsheet would take "
-                "it for a formula. To open the table in one, write it as .xlsx, where it stays text."
+                f"{path} keeps the cell {quoted(found[0])} as it was, and a spreadsheet would "
+                "take it for a formula. To open the table in one, write it as .xlsx instead."
             )
             return [Note(code="formula_cells", message=message)]
     return []

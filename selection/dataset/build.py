@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from occam import limits
 from occam.errors import InputError
 from occam.result import LeftOut, Note
 from occam.tables.column import Distinct, columns_of
@@ -27,6 +28,7 @@ def load_dataset(spec: TableSpec) -> Dataset:
 def build_dataset(table: Table, spec: TableSpec) -> Dataset:
     """Make a table ready to fit. The spec's `data`, `sep` and `header` are not used."""
     _check_width(table)
+    limits.dense_matrix().check(8 * len(table) * len(table.names), f"{table.source}, as numbers,")
     overrides = Overrides.of(spec, table)
     found = find_target(table, spec, overrides)
     if found.target.name in overrides.keep:

@@ -8,21 +8,23 @@ import numpy as np
 from occam.errors import InputError
 from occam.tables.column import columns_of
 from occam.tables.infer import read_by
-from occam.tables.rules import UNSEEN, ColumnRule, NumberRule
+from occam.tables.rules import UNSEEN, ColumnRule, DateOrder, NumberRule
 from occam.tables.table import Table
 from selection.dataset.features import feature_of
 from selection.dataset.records import NewRows
 from selection.dataset.remarks import Remarks, cells_at
 
 
-def read_features(table: Table, rules: Mapping[str, ColumnRule]) -> NewRows:
+def read_features(
+    table: Table, rules: Mapping[str, ColumnRule], *, date_order: DateOrder | None = None
+) -> NewRows:
     """Every row of `table`, by `{feature.name: feature.rule}`. Other columns are ignored."""
-    found = [table.find(name, "The model needs a column that is not there") for name in rules]
+    found = [table.find(name, "The model needs all of its columns") for name in rules]
     marks = [rule.decimal for rule in rules.values() if isinstance(rule, NumberRule)]
     columns = columns_of(table, found, max(sorted(set(marks)), key=marks.count, default=None))
     remarks, features, unseen = Remarks(), [], {}
     for column, (name, rule) in zip(columns, rules.items(), strict=True):
-        reading = read_by(column, rule)
+        reading = read_by(column, rule, date_order)
         unreadable = reading.unreadable.tolist()
         if reading.values is not None and len(unreadable) * 2 > max(len(table), 2):
             raise InputError(

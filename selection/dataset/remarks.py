@@ -12,7 +12,7 @@ from selection.dataset.records import Feature
 
 _CELLS_A_COLUMN = 3
 _MESSAGES = {
-    "unreadable_cells": "Cells that are not numbers or dates like the rest are read as missing: {}.",
+    "unreadable_cells": "Cells unlike the rest of their column are read as missing: {}.",
     "missing_values": "Rows with missing cells are kept, and being missing is modelled: {}.",
     "unseen_levels": "Some cells hold levels that the model has not seen: {}.",
 }
@@ -34,11 +34,11 @@ class Remarks:
     def add_missing(self, feature: Feature) -> None:
         count = 0
         if feature.values is not None:
-            count = np.count_nonzero(np.isnan(feature.values))
+            count = int(np.isnan(feature.values).sum())
         elif isinstance(feature.rule, LevelRule) and feature.codes is not None:
-            count = np.count_nonzero(feature.codes == len(feature.rule.levels))
+            count = int((feature.codes == len(feature.rule.levels)).sum())
         if count:
-            self.add("missing_values", f"{feature.name!r} ({counted(int(count), 'cell')})")
+            self.add("missing_values", f"{feature.name!r} ({counted(count, 'cell')})")
 
     def notes(self) -> list[Note]:
         return [

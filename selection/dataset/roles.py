@@ -35,13 +35,12 @@ _REMARKS = frozenset({"comment", "comments", "note", "notes", "remark", "remarks
 
 def is_code(column: Column, reading: Reading) -> bool:
     """Whether numbers stand for categories, by the column's name or by their leading zeros."""
-    name = words(column.name)
-    named = _is_identifier_name(name)
-    kind = bool(name) and name[-1] in _KIND and _COUNT.isdisjoint(name)
     values = _whole_values(reading)
     if values is None:
         return False
-    if named or (values.min() >= 0 and _is_zero_padded(column, values)):
+    name = words(column.name)
+    kind = bool(name) and name[-1] in _KIND and _COUNT.isdisjoint(name)
+    if is_identifier_name(name) or (values.min() >= 0 and _is_zero_padded(column, values)):
         return True
     return kind and len(np.unique(values)) <= min(MAX_KIND_LEVELS, len(values) / 2)
 
@@ -89,7 +88,7 @@ def naming(name: str, reading: Reading) -> Exclusion | None:
     return None
 
 
-def _is_identifier_name(name: list[str]) -> bool:
+def is_identifier_name(name: list[str]) -> bool:
     if not name or not _COUNT.isdisjoint(name):
         return False
     return name[-1] in _IDENTIFIER or name[0] == "id" or bool(_JOINED_ID.fullmatch(name[-1]))
@@ -98,6 +97,8 @@ def _is_identifier_name(name: list[str]) -> bool:
 def _whole_values(reading: Reading) -> NDArray[np.float64] | None:
     """The numbers that are present, if all of them are whole and have no unit."""
     if not isinstance(reading.rule, NumberRule) or reading.rule.unit or reading.values is None:
+        return None
+    if reading.values[0] % 1 > 0:  # spares most measurements the full look
         return None
     values = reading.values[~np.isnan(reading.values)]
     return values if len(values) and np.array_equal(values, np.rint(values)) else None

@@ -13,12 +13,14 @@ from occam.result import Note
 from occam.tables.column import Column, Reading, columns_of
 from occam.tables.infer import infer
 from occam.tables.levels import read_levels
+from occam.tables.names import words
 from occam.tables.rules import DateRule, LevelRule
 from occam.tables.table import Table
 from occam.tables.wording import counted, listed, quoted
 from selection.dataset.features import as_levels, as_numbers, restrict, type_column
 from selection.dataset.overrides import Overrides
 from selection.dataset.records import Target, Task
+from selection.dataset.roles import is_identifier_name, naming
 from selection.dataset.spec import TableSpec, TaskChoice
 
 USUAL_NAMES = ("target", "label", "class", "y")
@@ -41,38 +43,46 @@ class FoundTarget:
 def find_target(table: Table, spec: TableSpec, overrides: Overrides) -> FoundTarget:
     name, chosen_by = _choose(table, spec.target, overrides)
     column = next(columns_of(table, [name]))
+    if chosen_by == "position" and (cause := _unlikely(column, overrides)):
+        _refuse(column, overrides, chosen_by, cause)
     reading = _read(column, spec.task, overrides, chosen_by)
     rows = np.flatnonzero(_present(reading))
     used = restrict(reading, rows)
-    values = used.values if used.values is not None else used.codes
-    assert values is not None
-    distinct = np.unique(values)
-    what = f"The target {name!r} of {table.source}"
-    if len(distinct) < 2:
+    distinct = len(np.unique(_array(used)))
+    if distinct < 2:
         state = f"is {quoted(column.cell(int(rows[0])))} in every row" if len(rows) else "is empty"
-        raise InputError(
-            f"{what} {state}, so there is nothing to explain. Name another with --target."
-        )
-    task = _task(spec.task, used, len(distinct), name in overrides.numeric)
+        _refuse(column, overrides, chosen_by, state)
+    task = _task(spec.task, used, distinct, name in overrides.numeric)
+    if task == "poisson":
+        _check_counts(column, reading)
     if task in ("regression", "poisson"):
-        if task == "poisson":
-            _check_counts(column, reading)
-        target = Target(name, task, values.astype(np.float64), (), used.rule, chosen_by)
-        notes = _task_notes(name, distinct, len(rows)) if spec.task == "auto" else []
-        return FoundTarget(target, rows, column, reading, notes)
-    if used.codes is None:
-        used = restrict(read_levels(column, numeric=True), rows)
-    assert isinstance(used.rule, LevelRule)
-    assert used.codes is not None
-    classes = used.rule.levels
+        target = Target(name, task, _array(used).astype(np.float64), (), used.rule, chosen_by)
+        notes = _task_notes(target) if spec.task == "auto" else []
+    else:
+        if used.codes is None:
+            used = restrict(read_levels(column, numeric=True), rows)
+        classes = _classes(column, used, spec.task)
+        target = Target(name, task, _array(used).astype(np.int64), classes, used.rule, chosen_by)
+        notes = _class_notes(target)
+    return FoundTarget(target, rows, column, reading, notes)
+
+
+def _classes(column: Column, reading: Reading, task: TaskChoice) -> tuple[str, ...]:
+    assert isinstance(reading.rule, LevelRule)
+    classes, what = reading.rule.levels, f"The target {column.name!r} of {column.table.source}"
     limits.CLASSES.check(len(classes), what)
-    if spec.task == "binary" and len(classes) > 2:
+    if task == "binary" and len(classes) > 2:
         raise InputError(
             f"{what} has {len(classes):,} classes, not two: {listed([*map(quoted, classes)])}. "
             "Use --task multiclass."
         )
-    target = Target(name, task, used.codes.astype(np.int64), classes, used.rule, chosen_by)
-    return FoundTarget(target, rows, column, reading, _class_notes(target))
+    return classes
+
+
+def _array(reading: Reading) -> NDArray[np.float64] | NDArray[np.int32]:
+    values = reading.values if reading.values is not None else reading.codes
+    assert values is not None
+    return values
 
 
 def _choose(
@@ -92,16 +102,26 @@ def _choose(
     return free[-1], "position"
 
 
+def _unlikely(column: Column, overrides: Overrides) -> str | None:
+    """Why nobody would mean this column as the target without saying so."""
+    typed = type_column(column, overrides)
+    rule = typed.reading.rule
+    if typed.exclusion:
+        return f"holds {typed.exclusion[1]}"
+    many = isinstance(rule, LevelRule) and len(rule.levels) > FEW_VALUES
+    if many and is_identifier_name(words(column.name)):
+        return "holds identifiers"
+    return "holds dates" if isinstance(rule, DateRule) else None
+
+
 def _read(column: Column, task: TaskChoice, overrides: Overrides, chosen_by: str) -> Reading:
     if task in _CLASS_TASKS or (task == "auto" and column.name in overrides.categorical):
         return as_levels(column)
     if column.name in overrides.numeric:
         return as_numbers(column, "--numeric")
-    reading, typed = infer(column, overrides.date_order), type_column(column, overrides)
-    if typed.exclusion and (chosen_by == "position" or reading.values is None):
-        _refuse(column, overrides, chosen_by, f"holds {typed.exclusion[1]}")
-    if isinstance(reading.rule, DateRule) and chosen_by == "position":
-        _refuse(column, overrides, chosen_by, "holds dates")
+    reading = infer(column, overrides.date_order)
+    if exclusion := naming(column.name, reading):
+        _refuse(column, overrides, chosen_by, f"holds {exclusion[1]}")
     if task != "auto" and reading.values is None:
         return as_numbers(column, f"--task {task}")
     return reading
@@ -112,7 +132,7 @@ def _refuse(column: Column, overrides: Overrides, chosen_by: str, cause: str) ->
     likely = _likely_targets(column.table, column.name, overrides)
     hint = f" Likely targets: {listed([repr(name) for name in likely])}." if likely else ""
     raise InputError(
-        f"{what} of {column.table.source}, {column.name!r}, {cause} and cannot be the target. "
+        f"{what} of {column.table.source}, {column.name!r}, {cause}, so it cannot be the target. "
         f"Name one with --target.{hint}"
     )
 
@@ -127,10 +147,8 @@ def _likely_targets(table: Table, refused: str, overrides: Overrides) -> Sequenc
         except InputError:  # dates in an unsettled order
             continue
         reading, present = typed.reading, _present(typed.reading)
-        values = reading.values if reading.values is not None else reading.codes
-        assert values is not None
         usable = not typed.exclusion and not isinstance(reading.rule, DateRule)
-        if usable and len(np.unique(values[present])) > 1:
+        if usable and len(np.unique(_array(reading)[present])) > 1:
             ranks[column.name] = (not present.all(), reading.codes is None)
     return sorted(ranks, key=ranks.__getitem__)
 
@@ -162,13 +180,13 @@ def _check_counts(column: Column, reading: Reading) -> None:
         )
 
 
-def _task_notes(name: str, distinct: NDArray[np.generic], n: int) -> list[Note]:
-    values = distinct.astype(np.float64)
-    if len(values) > min(FEW_VALUES, n / 2) or np.any(values % 1):
+def _task_notes(target: Target) -> list[Note]:
+    values = np.unique(target.values)
+    if len(values) > min(FEW_VALUES, len(target.values) / 2) or np.any(values % 1):
         return []
     counts = ", or --task poisson if they are counts" if values[0] >= 0 else ""
     message = (
-        f"The target {name!r} has only {len(values)} whole values, {values[0]:.0f} to "
+        f"The target {target.name!r} has only {len(values)} whole values, {values[0]:.0f} to "
         f"{values[-1]:.0f}, and is taken as a quantity. Pass --task multiclass if they are "
         f"classes{counts}."
     )

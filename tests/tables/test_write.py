@@ -1,0 +1,73 @@
+import csv
+import io
+
+import openpyxl
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from occam.errors import InputError
+from occam.tables import read_table, table_from, write_table
+
+CELLS = st.text(st.sampled_from([*"a1 ,;\t|\"'\r\né\u2028.-"]), max_size=6)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_the_dialect_and_the_cells_are_kept(read, tmp_path, encoding, newline):
+    table = read(f"a;b;c{newline}007;x; 1,50 €{newline}NA;y;{newline}".encode(encoding))
+    assert write_table(table, tmp_path / "out.csv", ["a", "c"]) == []
+    expected = f"a;c{newline}007; 1,50 €{newline}NA;{newline}".encode(encoding)
+    assert (tmp_path / "out.csv").read_bytes() == expected
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.tsv", "o.csv.gz", "o.jsonl", "o.parquet"])
+@given(rows=st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=8))
+def test_any_cells_survive_a_round_trip(tmp_path_factory, name, rows):
+    rows = [(f"r{at}", left, f"<{right}>") for at, (left, right) in enumerate(rows)]
+    rows.append(("last", "text", "text"))
+    path = tmp_path_factory.mktemp("trip") / name
+    write_table(table_from(rows, ["id", "a", "b"]), path)
+    assert read_table(path, header=True).frame().rows() == rows
+
+
+@given(rows=st.lists(st.tuples(CELLS, CELLS), min_size=1), quoting=st.sampled_from([0, 1]))
+def test_what_the_csv_module_writes_is_read(tmp_path_factory, rows, quoting):
+    rows = [(f"r{at}", *cells) for at, cells in enumerate(rows)]
+    csv.writer(text := io.StringIO(), quoting=quoting).writerows([("id", "a", "b"), *rows])
+    path = tmp_path_factory.mktemp("trip") / "in.csv"
+    path.write_bytes(text.getvalue().encode())
+    assert read_table(path, sep=",", header=True).frame().rows() == rows
+
+
+def test_typed_formats_get_numbers_only_where_nothing_is_lost(read, tmp_path):
+    table = read("n,code,price\n1,007,$5\n,12,$6\n")
+    write_table(table, tmp_path / "o.parquet")
+    write_table(table, tmp_path / "o.jsonl")
+    assert pl.read_parquet(tmp_path / "o.parquet").rows() == [(1, "007", "$5"), (None, "12", "$6")]
+    assert pl.read_ndjson(tmp_path / "o.jsonl").rows() == [(1, "007", "$5"), (None, "12", "$6")]
+
+
+def test_a_formula_stays_text_in_a_sheet_and_is_pointed_out_in_csv(read, tmp_path):
+    table = read("=1+1,b\n=2+2,-3\n")
+    write_table(table, tmp_path / "o.xlsx")
+    rows = openpyxl.load_workbook(tmp_path / "o.xlsx").active.iter_rows()
+    assert [[cell.data_type for cell in row] for row in rows] == [["s", "s"], ["s", "n"]]
+    assert [note.code for note in write_table(table, tmp_path / "o.csv")] == ["formula_cells"]
+    assert write_table(table, tmp_path / "o.csv", ["b"]) == []
+
+
+def test_a_failed_write_leaves_the_old_file(read, tmp_path):
+    table = read("a,b\n\x07,1\n")
+    (out := tmp_path / "o.xlsx").write_text("old")
+    with pytest.raises(InputError, match="cannot hold"):
+        write_table(table, out)
+    assert out.read_text() == "old"
+    assert {path.name for path in tmp_path.iterdir()} == {"table.csv", "o.xlsx"}
+
+
+@pytest.mark.parametrize("name", [".", "o.xls", "o.xlsx.gz", "table.csv/o.csv"])
+def test_a_wrong_destination(read, tmp_path, name):
+    with pytest.raises(InputError):
+        write_table(read("a,b\n1,2\n"), tmp_path / name)
