@@ -108,7 +108,7 @@ def _fractions(
     if not bare.any():
         return written / 100, []
     # 10 is halfway between a ratio of 1 and one of 100.
-    if np.median(np.abs(written[bare])) * 10 >= np.median(np.abs(written[marked])):
+    if np.median(np.abs(written[bare]) / 10) >= np.median(np.abs(written[marked]) / 100):
         return written / 100, [("percent", "only some cells have a %; all are read as percentages")]
     remark = "only some cells have a %; the others are read as fractions"
     return np.where(marked, written / 100, written), [("percent", remark)]

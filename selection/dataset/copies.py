@@ -58,9 +58,9 @@ def exclude_copies(features: Sequence[Feature]) -> list[Feature]:
     coded = [feature for feature in usable if feature.codes is not None] + [
         each.feature
         for each in scaled
-        if each.feature.type == "numeric"
-        and each.feature.name not in reasons
+        if each.feature.name not in reasons
         and not sizes.isdisjoint((each.distinct, each.distinct + 1))  # one more, for missing
+        and _could_be_codes(each)
     ]
     relabelled = dict(_relabelled(sorted(coded, key=_preference)))
     for name, (original, _) in reasons.items():
@@ -78,6 +78,15 @@ def exclude_copies(features: Sequence[Feature]) -> list[Feature]:
         else each
         for each in features
     ]
+
+
+def _could_be_codes(scaled: _Scaled) -> bool:
+    """Two values, or 1, 2, 3, ... A hospital's size says more than which hospital it is."""
+    assert scaled.feature.values is not None
+    values = scaled.feature.values
+    steps = np.diff(np.unique(values[~np.isnan(values)]))
+    counts_up = bool(np.all(steps == 1)) and scaled.distinct * 2 <= len(values)
+    return scaled.feature.type == "numeric" and (scaled.distinct == 2 or counts_up)
 
 
 def _preference(feature: Feature, distinct: int = 0) -> tuple[bool, bool, int, int, str]:

@@ -14,7 +14,7 @@ Exclusion = tuple[FeatureType, str]
 
 MIN_DISTINCT = 10  # fewer values can all differ, or run on, by chance
 DENSE = 0.9  # of a range of whole numbers, each taken once: no measurement does that
-LONG_CODE_DIGITS = 9
+LONG_CODE_DIGITS = 10
 MAX_KIND_LEVELS = 60  # `region` may number states or provinces; with more it is a quantity
 SENTENCE_WORDS = 4
 RARE_TEXTS = 0.3  # stock phrases repeat, whereas many remarks are written only once
@@ -29,7 +29,7 @@ _KIND |= {"season", "weekday", "dow", "sector", "industry", "department", "batch
 _KIND |= {"race", "ethnicity", "occupation", "species", "colour", "color", "hospital", "school"}
 _COUNT = frozenset({"n", "num", "count", "total", "per", "of", "in", "at", "to", "days", "years"})
 _AXIS = frozenset({"year", "yr", "age", "time", "timestamp", "epoch", "day", "week", "month"})
-_AXIS |= {"hour", "minute", "second", "t", "x", "dose", "rank", "ts", "date"}
+_AXIS |= {"hour", "minute", "second", "t", "x", "dose", "rank", "ts", "date", "created", "updated"}
 _REMARKS = frozenset({"comment", "comments", "note", "notes", "remark", "remarks", "description"})
 
 
@@ -58,12 +58,18 @@ def numbering(column: Column, reading: Reading) -> Exclusion | None:
     if len(distinct) == len(values):
         if dense:
             return "identifier", "row numbers"
-        digits = {len(f"{each:.0f}") for each in distinct[[0, -1]]}
-        if serial or (len(digits) == 1 and min(digits) >= LONG_CODE_DIGITS):
+        if serial or _are_long_codes(distinct):
             return "identifier", "a different code in every row"
     elif serial and dense and len(distinct) >= max(len(values) / 3, 5 * MIN_DISTINCT):
         return "identifier", "serial numbers that seldom repeat"
     return None
+
+
+def _are_long_codes(distinct: NDArray[np.float64]) -> bool:
+    """Many digits, all of one length. Large amounts differ in length, or are round."""
+    digits = {len(f"{each:.0f}") for each in distinct[[0, -1]]}
+    long = len(digits) == 1 and min(digits) >= LONG_CODE_DIGITS
+    return long and distinct[0] > 0 and distinct[-1] < 2**53 and bool(np.any(distinct % 10))
 
 
 def naming(name: str, reading: Reading) -> Exclusion | None:

@@ -78,3 +78,10 @@ def test_copies_are_found_among_many_columns(rng):
     data[::50] = 3 - 2 * data[1::50]
     found = exclude_copies([Feature(f"{at:03}", "numeric", None, x) for at, x in enumerate(data)])
     assert [at for at, each in enumerate(found) if each.excluded] == list(range(1, 1000, 50))
+
+
+def test_a_measurement_is_no_copy_of_the_thing_measured(features, rng):
+    hospital = np.arange(60) % 12
+    columns = {"hospital_id": hospital, "beds": rng.permutation(900)[hospital]}
+    columns |= {"ref": [f"K{at}" for at in range(60)], "weight": rng.normal(size=60)}
+    assert not any(reasons(features(columns, keep="ref")).values())

@@ -41,6 +41,7 @@ SMALL = RNG.integers(1, 6, N)
             None,
         ),
         ("income", CODES, "numeric", None),
+        ("revenue", (CODES + 10**7) * 1000, "numeric", None),
         ("weight", RNG.normal(size=N), "numeric", None),
         ("year", np.arange(N) + 1900, "numeric", None),
         ("children", RNG.integers(0, 10, N), "numeric", None),
