@@ -2,6 +2,7 @@
 
 from occam.command.cache import cache_app
 from occam.command.job import add_job, examples_epilog, new_app
+from occam.command.report import add_report
 from probing.commands import properties
 from probing.kinds import RANK
 from selection.features.kind import FEATURES
@@ -16,6 +17,7 @@ add_job(select, FEATURES)
 occam = new_app("Choose between models by their evidence: fit, less an Occam penalty.")
 occam.add_typer(probe, name="probe")
 occam.add_typer(select, name="select")
+add_report(occam, [RANK, FEATURES])
 occam.add_typer(cache_app, name="cache")
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The command of a job kind: build the spec, run it, show and store the result."""
 
 import inspect
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ import typer
 from occam import progress
 from occam.command.console import ProgressBars, clean_errors, show_notes, stderr, stdout
 from occam.command.flags import spec_parameters
-from occam.errors import InputError
+from occam.destinations import check_folder
 from occam.jobs.kind import JobKind
 from occam.report.terminal import plain
 
@@ -63,7 +62,7 @@ def _run(
 ) -> None:
     spec = kind.spec.build(fields)
     if out is not None:
-        _check_writable(out)
+        check_folder(out, "--out")
     with progress.reporting(progress.silent if quiet else ProgressBars()):
         result = kind.run(spec)
     if not quiet:
@@ -80,12 +79,3 @@ def _run(
             names = ", ".join(path.name for path in write_outputs(kind, result, out))
             if not quiet:
                 stderr().print(plain(f"Wrote {names} to {out}"), soft_wrap=True)
-
-
-def _check_writable(folder: Path) -> None:
-    """Before the work, so that none of it is lost."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"--out {folder}: {existing} is a file. Name a folder.")
-    if not os.access(existing, os.W_OK):
-        raise InputError(f"--out {folder}: {existing} is not writable. Name another folder.")

@@ -8,13 +8,14 @@ from typing import Any
 
 from occam.files import atomic_path
 from occam.jobs.kind import JobKind
+from occam.report.html import write_report
+from occam.report.text import as_cell
 from occam.result import Result
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_outputs(kind: JobKind[Any, Any], result: Result, folder: Path) -> list[Path]:
-    """All files are written in full before any of them appears."""
+    """The numbers are safe before the report is drawn, and never lie beside an older report."""
+    report = folder / "report.html"
     contents = {
         folder / "result.json": result.to_json() + "\n",
         folder / "ranking.csv": ranking_csv(result),
@@ -22,7 +23,9 @@ def write_outputs(kind: JobKind[Any, Any], result: Result, folder: Path) -> list
     with ExitStack() as stack:
         for path, text in contents.items():
             stack.enter_context(atomic_path(path)).write_text(text, encoding="utf-8", newline="")
-    return list(contents)
+        report.unlink(missing_ok=True)
+    write_report(kind, result, report)
+    return [*contents, report]
 
 
 def ranking_csv(result: Result) -> str:
@@ -31,8 +34,8 @@ def ranking_csv(result: Result) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_as_cell, names))
-    writer.writerows([_as_cell(row.get(name)) for name in names] for row in rows)
+    writer.writerow(map(as_cell, names))
+    writer.writerows([as_cell(row.get(name)) for name in names] for row in rows)
     return text.getvalue()
 
 
@@ -41,8 +44,3 @@ def _flatten(candidate: dict[str, Any]) -> dict[str, Any]:
     for group in ("hyperparameters", "criteria"):
         flat |= {f"{group}.{name}": value for name, value in candidate[group].items()}
     return flat
-
-
-def _as_cell(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

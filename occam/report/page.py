@@ -1,8 +1,8 @@
 """What a report says, apart from how it looks. A job kind builds a `Page` from its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -11,12 +11,29 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Paragraph:
     text: str
+    tone: Literal["body", "answer", "aside", "warning"] = "body"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Terms, and what each is."""
+
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Command:
+    """A line to paste into a shell."""
+
+    text: str
 
 
 @dataclass(frozen=True)
 class Column:
     title: str
     numeric: bool = False
+    prose: bool = False
+    """Whether its cells are sentences."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +49,28 @@ class Table:
 @dataclass(frozen=True)
 class Plot:
     name: str
-    """The stem of its file when it is saved."""
+    """Its file is named after this when it is saved. Any text will do."""
     caption: str
     draw: Callable[["Figure"], None]
-    size: tuple[float, float] = (6.4, 4.0)
-    """In inches."""
+    size: tuple[float, float] = (4.4, 3.3)
+    """In inches. The default can be read on a phone, and two go side by side on a wide screen."""
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Blocks that stay closed until the reader opens them."""
+
+    summary: str
+    blocks: Sequence["Block"]
+
+
+Block = Paragraph | Facts | Command | Table | Plot | Folded
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Paragraph | Table | Plot]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
@@ -52,3 +80,14 @@ class Page:
     title: str
     subtitle: str
     sections: Sequence[Section]
+
+    def plots(self) -> list[Plot]:
+        return [plot for section in self.sections for plot in _plots(section.blocks)]
+
+
+def _plots(blocks: Sequence[Block]) -> Iterator[Plot]:
+    for block in blocks:
+        if isinstance(block, Plot):
+            yield block
+        elif isinstance(block, Folded):
+            yield from _plots(block.blocks)

@@ -1,19 +1,16 @@
 """Rich renderables shared by all kinds. Users' text is always `Text`, never markup."""
 
-import re
-
 from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from occam.report.page import Table
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+from occam.report.text import spelled
 
 
 def plain(text: str, style: str = "") -> Text:
     """`text` as it is, with control characters spelled out so that they cannot move the cursor."""
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), style=style)
+    return Text(spelled(text), style=style)
 
 
 def rich_table(table: Table) -> RichTable:

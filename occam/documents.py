@@ -1,0 +1,59 @@
+"""Reading our own versioned JSON documents back, with one line for whatever is wrong with them."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from occam import limits
+from occam.errors import InputError, suggest
+from occam.jobs.kind import JobKind
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def read_document(path: Path, what: str, schema: int) -> dict[str, Any]:
+    """`what` is its name in messages, and `schema` the newest version that can be read."""
+    try:
+        limits.INPUT_BYTES.check(path.stat().st_size, str(path))
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Name a {what}.") from None
+    except json.JSONDecodeError as error:
+        cause = f"its JSON breaks at line {error.lineno}, column {error.colno}"
+        raise damaged(path, what, cause) from None
+    except (UnicodeError, RecursionError):
+        raise damaged(path, what, "it is not JSON") from None
+    version = document.get("schema") if isinstance(document, dict) else None
+    if not isinstance(version, int) or not isinstance(document.get("kind"), str):
+        raise damaged(path, what, "it has no schema and kind")
+    if version > schema:
+        raise InputError(
+            f"{path} has schema {version}, and this version of Occam reads up to {schema}. "
+            "Upgrade Occam."
+        )
+    return dict(document)
+
+
+def kind_of(path: Path, name: str, kinds: Iterable[JobKind[Any, Any]]) -> JobKind[Any, Any]:
+    known = {kind.name: kind for kind in kinds}
+    if name not in known:
+        raise InputError(
+            f"{path} is of the kind {name!r}, which this version of Occam does not know here. "
+            + suggest(name, known)
+        )
+    return known[name]
+
+
+def validated(model: type[M], fields: object, path: Path, what: str) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise damaged(path, what, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def damaged(path: Path, what: str, cause: str) -> InputError:
+    return InputError(f"{path} is damaged, or is not a {what} ({cause}). Run the job again.")
