@@ -89,7 +89,7 @@ def label_points(axes: Axes, points: Sequence[tuple[float, float, str]]) -> None
     figure.draw_without_rendering()
     frame, taken = axes.get_window_extent().padded(4), []  # type: ignore[var-annotated]
     centres = axes.transData.transform([point[:2] for point in points] or np.empty((0, 2)))
-    for x, y, label in points:
+    for x, y, label in (point for point in points if point[2]):
         for offset in _PLACES:
             text = axes.annotate(
                 shortened(label, _NAME_LETTERS),

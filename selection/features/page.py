@@ -1,0 +1,205 @@
+"""The report of `select features`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from occam.report.page import Block, Column, Facts, Folded, Page, Paragraph, Section, Table
+from selection.features import summary
+from selection.features.plots.effects import effect_plots
+from selection.features.plots.evidence import Named, evidence_plots
+from selection.features.result import (
+    DROP,
+    KEEP,
+    RULED_OUT,
+    FeaturesResult,
+    Findings,
+    Interaction,
+    Judged,
+    SubsetCandidate,
+)
+from selection.features.wording import counted, listing
+
+_OPEN_ROWS = 24  # beyond these and the selected, rows start folded
+_FIGURES = [Column(title, numeric=True) for title in ("P", "Log BF", "Fit", "Occam")]
+_LEGEND = (
+    f"P is the probability of being in the model, over all subsets: keep from {KEEP}, drop from "
+    f"{DROP} down. Log BF is the evidence given the other selected columns, in nats: the fit "
+    "gained plus the Occam price. The selected columns, in bold, are a sufficient set: not every "
+    "correlated column, and not causes."
+)
+
+
+def page(result: FeaturesResult) -> Page:
+    sections = [_answer(result)]
+    if clean := result.without_leakage:
+        sections += _Part(result, clean, "without the leak").sections()
+    sections += _Part(result, result, "with the leak" if clean else "").sections()
+    sections.append(_subsets(result))
+    return Page(
+        title=f"Which columns explain {result.target}?",
+        subtitle=f"{PurePath(result.data.source).name}, {counted(result.data.n, 'row')}",
+        sections=sections,
+    )
+
+
+def _answer(result: FeaturesResult) -> Section:
+    doubts = [note for note in result.notes if note.code == "leakage"]
+    facts = [("What was taken", summary.heading(result))]
+    if counts := result.rankings[result.target].class_counts:
+        classes = [f"{name} ({count:,})" for name, count in counts.items()]
+        facts.append(("Classes", listing(classes, quote=False)))
+    if others := len(result.notes) - len(doubts):
+        facts.append(("Read with", f"the {counted(others, 'note')} near the end of this page."))
+    blocks: list[Block] = [
+        Paragraph(summary.conclusion(result), "answer"),
+        *(Paragraph(note.message, "warning") for note in doubts),
+        Facts(facts),
+    ]
+    if excluded := [each for each in result.features if each.verdict == "excluded"]:
+        table = Table(
+            [Column("Excluded column"), Column("Type"), Column("Reason", prose=True)],
+            [(each.name, each.type, each.reason) for each in excluded],
+        )
+        long = len(excluded) > _OPEN_ROWS // 2
+        blocks.append(Folded(f"{len(excluded):,} excluded columns", [table]) if long else table)
+    return Section("Answer", blocks)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The sections of one selection. A result with a leak has two."""
+
+    result: FeaturesResult
+    findings: Findings
+    qualifier: str
+
+    def sections(self) -> Iterator[Section]:
+        parts = {
+            "Verdicts": self._verdicts(),
+            "Stand-ins": self._groups(),
+            "Effects": self._effects(),
+            "Interactions": self._interactions(),
+        }
+        for title, found in parts.items():
+            if blocks := list(found):
+                yield Section(f"{title} {self.qualifier}".strip(), blocks)
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self.qualifier} " if self.qualifier else ""
+
+    def _verdicts(self) -> Iterator[Block]:
+        judged, count = summary.by_strength(self.findings), len(self.findings.selected)
+        if not judged:
+            yield Paragraph("No other column is left.")
+            return
+        named: list[tuple[str, Judged]] = [(each.name, each) for each in judged]
+        named[count:count] = [(_pair_name(each), each) for each in self.findings.interactions]
+        count += len(self.findings.interactions)
+        yield from evidence_plots(named, count, self._prefix)
+        shown = len(named) if len(named) <= count + _OPEN_ROWS else count + _OPEN_ROWS // 2
+        yield _verdict_table(named[:shown], count)
+        if rest := named[shown:]:
+            most = max(0.01, *(each.probability or 0.0 for _, each in rest))
+            title = f"{len(rest):,} more columns, with P at most {most:.2f}"
+            yield Folded(title, [_verdict_table(rest, 0)])
+        error = self.findings.probability_stderr
+        sampled = f" The Monte Carlo error of P is at most {error:.3f}." if error >= 5e-4 else ""
+        yield Paragraph(_LEGEND + sampled, "aside")
+
+    def _groups(self) -> Iterator[Block]:
+        if groups := self.findings.groups:
+            yield Paragraph(
+                "The columns of a group carry the same information. The data may be sure of the "
+                "group without being sure of any member."
+            )
+            yield Table(
+                [Column("Selected"), Column("P(any)", numeric=True), Column("Group", prose=True)],
+                [(it.selected, f"{it.probability:.2f}", ", ".join(it.features)) for it in groups],
+            )
+
+    def _effects(self) -> Iterator[Block]:
+        if self.findings.effects:
+            unit = summary.effect_unit(self.result)
+            yield Paragraph(
+                f"How each selected column moves the prediction from its average, in {unit}, with "
+                "a pointwise 95% credible band. The ticks along the bottom mark quantiles of the "
+                "rows. SD is the spread of the effect over the rows. Each figure has its own scale."
+            )
+            yield from effect_plots(self.findings, unit, self._prefix)
+
+    def _interactions(self) -> Iterator[Block]:
+        if pairs := self.findings.interactions:
+            yield Paragraph("These pairs pay for themselves, and for the search over all pairs.")
+            yield _verdict_table([(_pair_name(each), each) for each in pairs], len(pairs))
+        elif self.result.spec.get("interactions"):
+            yield Paragraph("No interaction pays for itself and for the search.")
+
+
+def _pair_name(pair: Interaction) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(pair.features)
+
+
+def _verdict_table(named: Named, selected: int) -> Table:
+    def row(name: str, each: Judged) -> list[str]:
+        figures = (each.log_bayes_factor, each.delta_fit, each.delta_occam)
+        nats = [f"{value or 0.0:+z,.1f}" for value in figures]
+        kind = getattr(each, "type", "pair")
+        return [name, each.verdict, f"{each.probability:.2f}", *nats, kind, each.reason]
+
+    return Table(
+        [Column("Column"), Column("Verdict"), *_FIGURES, Column("Type"), Column("Why", prose=True)],
+        [row(name, each) for name, each in named],
+        emphasised=frozenset(range(selected)),
+        muted=frozenset(at for at, (_, each) in enumerate(named) if each.verdict == "drop"),
+    )
+
+
+def _subsets(result: FeaturesResult) -> Section:
+    subsets = result.candidates
+    best = next((each for each in subsets if each.selected), subsets[0])
+    titles = ("P", "Gap", "Log evidence", "Fit", "Occam", "Log prior")
+    table = Table(
+        [Column("Subset", prose=True), *(Column(title, numeric=True) for title in titles)],
+        [[_difference(each, best), *_standing(each)] for each in subsets],
+        emphasised=frozenset(at for at, each in enumerate(subsets) if each is best),
+    )
+    legend = (
+        "In nats, ordered by log evidence = fit + Occam; the gap to the first has one standard "
+        "error. P is the probability among the subsets listed, and takes in the prior, which "
+        "favours fewer columns: the selected subset is the most probable, and need not be first."
+    )
+    if not all(each.converged for each in subsets):
+        legend += " ! did not converge."
+    title = "Best subsets" + (" with the leak" if result.without_leakage else "")
+    return Section(title, [table, Paragraph(legend, "aside")])
+
+
+def _difference(subset: SubsetCandidate, best: SubsetCandidate) -> str:
+    """Near-equal lists of names are hard to compare, so only what differs is said."""
+    flag = "" if subset.converged else "! "
+    if subset.name in ("(full)", "(empty)"):
+        name = "All columns" if subset.features else "No column"
+        return flag + name + (" (selected)" if subset is best else "")
+    own, others = _terms(subset), _terms(best)
+    if subset is best:
+        return f"{flag}Selected: {', '.join(own)}"
+    added, removed = [it for it in own if it not in others], [it for it in others if it not in own]
+    changes = {"with": added, "without": removed}
+    said = (f"{word} {', '.join(names)}" for word, names in changes.items() if names)
+    return f"{flag}\N{HORIZONTAL ELLIPSIS} {'; '.join(said)}"
+
+
+def _terms(subset: SubsetCandidate) -> Sequence[str]:
+    return [*subset.features, *map(" \N{MULTIPLICATION SIGN} ".join, subset.interactions)]
+
+
+def _standing(subset: SubsetCandidate) -> list[str]:
+    error = f" ± {subset.gap_stderr:,.1f}" if subset.gap_stderr else ""
+    return [
+        f"{subset.probability:.2f}",
+        "" if subset.rank == 1 else f"{subset.gap:,.1f}{error}",
+        *(f"{value:z,.1f}" for value in (subset.log_evidence, subset.fit, subset.occam)),
+        "ruled out" if subset.log_prior <= RULED_OUT else f"{subset.log_prior:z,.1f}",
+    ]
