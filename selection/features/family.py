@@ -20,6 +20,8 @@ BAND = 1.959964  # standard deviations either side that hold 95%
 _FAMILIES = {
     "additive": "selection.features.additive.family:ADDITIVE",
     "linear": "selection.features.additive.family:LINEAR",
+    "nam": "selection.features.neural.nam:NAM",
+    "mlp": "selection.features.neural.mlp:MLP",
 }
 
 

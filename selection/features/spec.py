@@ -7,14 +7,14 @@ from pydantic import Field
 from occam.jobs.spec import Flag
 from selection.dataset.spec import TableSpec
 
-FamilyName = Literal["additive", "linear"]
+FamilyName = Literal["additive", "linear", "nam", "mlp"]
 
 
 class FeaturesSpec(TableSpec):
     """A table, and the kind of model whose evidence chooses among its columns."""
 
     family: FamilyName = "additive"
-    """The kind of model: a smooth curve for each column, or a straight line."""
+    """A smooth curve, a line or a small network (nam) for each column, or one network (mlp)."""
     max_features: Annotated[int | None, Field(ge=1), Flag("K")] = None
     """Select at most this many columns, those of --keep included."""
     interactions: Annotated[int, Field(ge=0), Flag("K")] = 0

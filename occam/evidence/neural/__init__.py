@@ -1,0 +1,1 @@
+"""Networks whose Laplace evidence selects their inputs. Tensors in, numbers out."""

@@ -1,0 +1,87 @@
+"""The best subset for a perceptron, and each block's inclusion probability."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+import numpy as np
+
+from occam.evidence.ard import Exploration, SubsetPrior, Subsets
+from occam.evidence.ard.design import Subset
+from occam.evidence.ard.sampler import sample
+from occam.evidence.ard.search import REFIT_MARGIN, Landscape, climb
+from occam.evidence.neural.expansion import member_gains
+from occam.evidence.neural.subsets import NetworkSubsets
+
+TRAINED_ADDITIONS = 2  # of those that a scan ranks best
+MAX_RESTARTS = 3
+
+
+def find_leader(
+    subsets: NetworkSubsets, prior: SubsetPrior, forced: Subset, starts: Sequence[Subset]
+) -> Landscape:
+    """Make the best trained network the leader. `starts` hold `forced`, and may be too large.
+
+    A block can seem to help only because training again found a better mode. So whenever the
+    leader changes, the networks without each of its blocks are trained afresh from it.
+    """
+    free = [at for at in range(len(subsets.design.blocks)) if at not in forced]
+    landscape = Landscape(cast("Subsets", subsets), prior, forced, free)
+
+    def height(subset: Subset) -> float:
+        subsets.network(subset)
+        return landscape.height(subset, subset)
+
+    current = max([forced, *(_pruned(subsets, landscape, each) for each in starts)], key=height)
+    for _ in range(MAX_RESTARTS):
+        better: Subset | None = current
+        while better is not None:
+            subsets.lead(current := better)
+            moves = _moves(subsets, landscape)
+            better = next((each for each in moves if height(each) > height(current)), None)
+        swapped = subsets.core(climb(landscape, current))
+        if swapped == current or height(swapped) <= height(current):
+            break
+        current = swapped
+    return landscape
+
+
+def explore(
+    landscape: Landscape, leader: Subset, seed: int, effort: float, advance: Callable[[float], None]
+) -> Exploration:
+    """As `ard.explore`, but from the leader: a climb from nothing would miss x1 x2."""
+    draws = sample(landscape, climb(landscape, leader), seed, effort, advance)
+    while True:
+        best = climb(landscape, landscape.ranked()[0])
+        for at in landscape.outside(best):
+            landscape.subsets.fit(best | {at})
+        if landscape.ranked()[0] == best:
+            return Exploration(landscape, best, draws)
+
+
+def _pruned(subsets: NetworkSubsets, landscape: Landscape, start: Subset) -> Subset:
+    """Those blocks of `start` that its network makes use of, as far as the prior allows."""
+    kept = landscape.forced
+    for at, gain in _by_gain(subsets, start):
+        if gain > 0 and landscape.prior(kept | {at}) > -math.inf:
+            kept |= {at}
+    return kept
+
+
+def _moves(subsets: NetworkSubsets, landscape: Landscape) -> Iterator[Subset]:
+    """Promising additions, then removals from the weakest block up."""
+    current = subsets.leader
+    outside = landscape.outside(current)
+    rises = landscape.additions(current, outside) - landscape.height(current, current)
+    for place in np.argsort(-rises)[:TRAINED_ADDITIONS]:
+        if rises[place] > -REFIT_MARGIN:
+            yield current | {outside[place]}
+    for at, _ in reversed(_by_gain(subsets, current)):
+        if at not in landscape.forced:
+            yield current - {at}
+
+
+def _by_gain(subsets: NetworkSubsets, subset: Subset) -> list[tuple[int, float]]:
+    """The blocks with their linearised log Bayes factors, the largest first."""
+    gains = member_gains(subsets.network(subset), subsets.scales)
+    return sorted(((at, mean) for at, (mean, _) in gains.items()), key=lambda each: -each[1])

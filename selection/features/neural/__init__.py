@@ -1,0 +1,1 @@
+"""The neural families: `nam`, a network for each feature, and `mlp`, one network for all."""

@@ -1,0 +1,228 @@
+"""Selection among the inputs of one network, each with an ARD precision on its weights."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from occam import limits, progress
+from occam.device import fitting_device
+from occam.evidence.ard import BetaBinomial, Exploration, Gaussian, Poisson, stand_ins
+from occam.evidence.ard.design import Subset
+from occam.evidence.neural.perceptron import Perceptron
+from occam.evidence.neural.search import explore, find_leader
+from occam.evidence.neural.subsets import NetworkSubsets
+from occam.result import Note
+from selection.features.additive.candidates import FULL_WEIGHTS, LISTED
+from selection.features.additive.family import MATTERS_ALONE, _figures
+from selection.features.additive.pairs import with_pairs
+from selection.features.additive.space import Space, likelihood_of, main_terms
+from selection.features.family import Array, Problem, Selection, cells, subset_name
+from selection.features.neural import common
+from selection.features.neural.inputs import MAX_LEVELS, encode, encoder
+from selection.features.neural.network_model import (
+    PerceptronDescription,
+    PerceptronModel,
+    partial_dependences,
+)
+from selection.features.result import RULED_OUT, Group, SubsetCandidate
+
+UNITS, UNITS_PER_OUTPUT = 16, 4
+GAINS = {"regression": 2.0, "poisson": 2.0, "binary": 6.0, "multiclass": 6.0}
+SCREENED_PAIRS = 4
+TRAINED_WHOLE = 400  # weights: a network on all columns up to this size is a start of the search
+
+
+class OneNetwork:
+    def select(self, problem: Problem) -> Selection:
+        device = fitting_device(problem.device)
+        with common.threads(problem):
+            with progress.stage("Screening columns and pairs"):
+                starts = [_screened(problem)]
+            with progress.stage("Training networks"):
+                study = Study(problem, device)
+                subsets = study.subsets
+                if subsets.size(study.full) <= TRAINED_WHOLE:
+                    starts.append(study.full)
+                landscape = find_leader(subsets, study.prior, study.forced, starts)
+            with progress.stage("Searching subsets", 1.0) as advance:
+                found = explore(landscape, subsets.leader, problem.seed, problem.effort, advance)
+            with progress.stage("Comparing the best subsets"):
+                selection = study.selection(found)
+            others = common.reseeded(
+                problem, lambda seed: subsets.retrained(found.best, seed).log_evidence
+            )
+        near = (fit for subset, fit in subsets.fits.items() if len(subset ^ found.best) <= 1)
+        return common.finished(selection, others, all(fit.converged for fit in near), device)
+
+    def restore(
+        self, description: Mapping[str, Any], arrays: Mapping[str, Array]
+    ) -> PerceptronModel:
+        return PerceptronModel.restore(description, arrays)
+
+
+MLP = OneNetwork()
+
+
+def _screened(problem: Problem) -> Subset:
+    """Where the search starts: the columns that an additive model with pairs makes use of."""
+    screen = replace(problem, interactions=SCREENED_PAIRS)
+    space = with_pairs(Space(screen, main_terms(screen, smooth=True)), smooth=True)
+    names = space.features(space.climb())
+    return frozenset(at for at, each in enumerate(problem.features) if each.name in names)
+
+
+class Study:
+    """A problem as the network sees it. Block j holds the inputs of feature j."""
+
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        self.problem, self.names = problem, [each.name for each in problem.features]
+        self.terms = [encoder(each) for each in problem.features]
+        self.full = frozenset(range(len(self.terms)))
+        self.forced = frozenset(at for at in self.full if problem.features[at].forced)
+        self.likelihood = likelihood_of(problem.target)
+        outputs = self.likelihood.outputs
+        units = max(UNITS, UNITS_PER_OUTPUT * outputs)
+        blocks = [
+            torch.as_tensor(encode(term, cells(each)), device=device)
+            for term, each in zip(self.terms, problem.features, strict=True)
+        ]
+        self._max_bytes = limits.dense_matrix().value
+        perceptron = Perceptron(units, outputs, GAINS[problem.target.task])
+        self.subsets = NetworkSubsets(
+            perceptron, blocks, self.likelihood, problem.seed, self._max_bytes
+        )
+        room = problem.max_features and problem.max_features - len(self.forced)
+        self._sizes = BetaBinomial(len(self.full - self.forced), room)
+
+    def prior(self, subset: Subset) -> float:
+        return self._sizes(subset - self.forced) if self.forced <= subset else -float("inf")
+
+    def selection(self, found: Exploration) -> Selection:
+        names, blocks = self.names, sorted(self.full)
+        covered = stand_ins.rivals(found, blocks)
+        alone = self.subsets.scan(frozenset(), blocks) > MATTERS_ALONE
+        figures = {
+            name: _figures(found, [at], names[covered[at]] if at in covered else None, bool(alone[at]))
+            for at, name in enumerate(names)
+        }
+        listed = dict(self._candidates(found))
+        model = self.model(found.best)
+        return Selection(
+            selected=frozenset(names[at] for at in found.best),
+            figures=figures,
+            candidates=[candidate for candidate, _ in listed.values()],
+            scores={name: scores for name, (_, scores) in listed.items()},
+            effects=list(partial_dependences(model, self.problem)),
+            predictor=model,
+            groups=[
+                Group(
+                    features=[names[at] for at in group],
+                    selected=names[group[0]],
+                    probability=found.draws.any_of(group),
+                )
+                for group in stand_ins.groups(found, covered)
+            ],
+            probability_stderr=found.draws.stderr,
+            notes=list(self._notes(found)),
+        )
+
+    def model(self, subset: Subset) -> PerceptronModel:
+        network, likelihood = self.subsets.network(subset), self.likelihood
+        centre, unit, noise = 0.0, 1.0, 0.0
+        if isinstance(likelihood, Gaussian):
+            centre, unit = likelihood.centre, likelihood.spread
+            noise = network.observed.noise * unit**2
+        elif isinstance(likelihood, Poisson):
+            centre = likelihood.offset
+        description = PerceptronDescription(
+            task=self.problem.target.task,
+            outputs=likelihood.outputs,
+            centre=centre,
+            noise_variance=noise,
+            terms=[self.terms[at] for at in network.variances],
+            term_variances=list(network.variances.values()),
+            units=network.perceptron.units,
+            unit=unit,
+        )
+        weights, covariance = network.weights.cpu().numpy(), network.covariance.cpu().numpy()
+        return PerceptronModel(description, weights, covariance)
+
+    def _full_fits(self) -> bool:
+        small = self.subsets.size(self.full) <= FULL_WEIGHTS
+        return self.full in self.subsets.fits or (
+            small and self.subsets.memory(self.full) <= self._max_bytes
+        )
+
+    def _candidates(
+        self, found: Exploration
+    ) -> Iterator[tuple[str, tuple[SubsetCandidate, Array]]]:
+        subsets = [found.best, *found.landscape.ranked()[:LISTED], frozenset[int]()]
+        taken = set()
+        for subset in dict.fromkeys([*subsets, self.full] if self._full_fits() else subsets):
+            features = [self.names[at] for at in sorted(subset)]
+            name = "(full)" if subset == self.full else subset_name(features)
+            while name in taken:  # a column may itself be called `a + b`
+                name += "'"
+            taken.add(name)
+            yield name, self._candidate(name, subset, subset == found.best)
+
+    def _candidate(self, name: str, subset: Subset, best: bool) -> tuple[SubsetCandidate, Array]:
+        fit, core = self.subsets.fit(subset), self.subsets.core(subset)
+        scores, effective = self.subsets.leave_one_out(subset)
+        noise = self.model(core).description.noise_variance
+        candidate = SubsetCandidate(
+            ranking=self.problem.target.name,
+            name=name,
+            features=[self.names[at] for at in sorted(subset)],
+            selected=best,
+            log_evidence=fit.log_evidence,
+            fit=fit.fit,
+            occam=fit.occam,
+            occam_prior=fit.occam - fit.occam_curvature,
+            occam_curvature=fit.occam_curvature,
+            log_prior=max(self.prior(subset), RULED_OUT),
+            curvature="exact",
+            converged=fit.converged,
+            hyperparameters={
+                **({"noise_sd": noise**0.5} if noise else {}),
+                "prior_sd": {self.names[at]: each**0.5 for at, each in fit.variances.items()},
+                "linearised": [self.names[at] for at in sorted(subset - core)],
+            },
+            effective_parameters=effective,
+        )
+        return candidate, scores
+
+    def _notes(self, found: Exploration) -> Iterator[Note]:
+        if found.best:
+            yield Note(
+                code="partial_dependence",
+                message="Effects are partial dependences: the network's average over the rows with "
+                "one column set. A column that acts only with others can matter and look flat.",
+            )
+        if self.problem.interactions:
+            yield Note(
+                code="interactions_not_needed",
+                message="--family mlp does not need --interactions: its network already mixes all "
+                "selected columns. To name pairs, use --family nam or additive.",
+            )
+        if not found.draws.converged:
+            yield Note(
+                code="sampler_not_converged",
+                message=f"A probability may be off by {2 * found.draws.stderr:.2f} (two standard "
+                "errors), since many subsets fit about equally well. Raise --effort.",
+            )
+        if not self._full_fits():
+            yield Note(
+                code="full_model_skipped",
+                message=f"The network on all {len(self.full):,} columns is too large to fit for "
+                "reference, so it is not among the candidates. No verdict depends on it.",
+            )
+        for feature in self.problem.features:
+            if len(feature.levels) > MAX_LEVELS:
+                yield Note(
+                    code="levels_pooled",
+                    message=f"Column {feature.name!r} has {len(feature.levels):,} levels. At most "
+                    f"the {MAX_LEVELS - 1} commonest get an input of their own; the rest share one.",
+                )

@@ -1,0 +1,210 @@
+"""The Laplace neural additive model: train a network for each feature, linearise, and select."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+
+from occam import progress
+from occam.device import fitting_device
+from occam.evidence.ard import explore
+from occam.evidence.ard.design import Subset
+from occam.evidence.neural.bank import Weights, train
+from occam.evidence.neural.observed import Observed
+from selection.features.additive.bases import Line
+from selection.features.additive.family import _selection
+from selection.features.additive.model import AdditiveModel
+from selection.features.additive.pairs import with_pairs
+from selection.features.additive.space import Space, likelihood_of
+from selection.features.additive.terms import Main, Pair, factor_of, waves_for
+from selection.features.family import Array, Problem, Selection, cells
+from selection.features.neural import common
+from selection.features.neural.banks import Networks
+from selection.features.neural.tangents import (
+    NetworkCurve,
+    NetworkDescription,
+    NetworkMain,
+    NetworkPair,
+)
+
+PAIR_DIRECTIONS = 32
+UNIT_SD = 0.3  # about the deviation of a network's output when that of its weights is 1
+
+Names = tuple[str, str]
+
+
+class NeuralAdditive:
+    def select(self, problem: Problem) -> Selection:
+        device = fitting_device(problem.device)
+        with common.threads(problem):
+            builder = Builder(problem, device)
+            space = builder.mains()
+            if problem.interactions:
+                with progress.stage("Screening pairs"):
+                    pairs = _pairs_on_trial(space)
+                space = builder.with_pairs(space, pairs)
+            with progress.stage("Searching subsets", 1.0) as advance:
+                found = explore(
+                    space.subsets, space.prior, space.forced, problem.seed, problem.effort, advance
+                )
+            with progress.stage("Comparing the best subsets"):
+                selection = _selection(space, found)
+            others = common.reseeded(
+                problem, lambda seed: _retrained(space, found.best, seed, device)
+            )
+        model = space.model(found.best)
+        description = NetworkDescription(**dict(model.description))
+        selection = replace(selection, predictor=replace(model, description=description))
+        return common.finished(selection, others, builder.converged, device)
+
+    def restore(self, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> AdditiveModel:
+        with common.restoring():
+            about = NetworkDescription(**description)
+            size = (1 + sum(term.shapes().shape[1] for term in about.terms)) * about.outputs
+            return AdditiveModel(about, *common.posterior(arrays, size))
+
+
+NAM = NeuralAdditive()
+
+
+@dataclass
+class Builder:
+    """Trains the networks of a problem, and gives them back as terms."""
+
+    problem: Problem
+    device: torch.device
+    width: int | None = None
+    """The directions kept of each feature's network."""
+    converged: bool = True
+
+    def mains(self) -> Space:
+        problem = self.problem
+        plain = [NetworkMain(**dict(Main.fit(each, waves=0))) for each in problem.features]
+        bent = [at for at, each in enumerate(problem.features) if _bends(each.values)]
+        if not bent:
+            return Space(problem, plain)
+        networks = self._networks([plain[at].features for at in bent])
+        width = self.width or 2 + waves_for(problem.n, len(bent), len(problem.target.classes))
+
+        def space_at(weights: Weights) -> Space:
+            mains, found = list(plain), networks.directions(weights, width)
+            for at, grid, directions in zip(bent, networks.grids, found, strict=True):
+                line, *rest = plain[at].parts
+                curve = NetworkCurve(**dict(line), knots=grid.knots[0], directions=directions)
+                mains[at] = NetworkMain(feature=plain[at].feature, parts=[curve, *rest])
+            return Space(problem, mains)
+
+        self.width = width
+        return self._train(networks, space_at, bent, "Training a network for each column")
+
+    def with_pairs(self, space: Space, pairs: Sequence[Names]) -> Space:
+        """Two numbers get a network. A pair with a category gets a curve for each level."""
+        features = {each.name: each for each in self.problem.features}
+        factors = {name: factor_of(features[name], True) for pair in pairs for name in pair}
+        bent = [pair for pair in pairs if not any(_flat(factors[name]) for name in pair)]
+        plain = [Pair.fit(factors[a], factors[b], space.data) for a, b in pairs if (a, b) not in bent]
+        if not bent:
+            return Space(self.problem, space.mains, plain)
+        networks = self._networks(bent)
+
+        def space_at(weights: Weights) -> Space:
+            terms, found = [], networks.directions(weights, PAIR_DIRECTIONS)
+            for (a, b), grid, directions in zip(bent, networks.grids, found, strict=True):
+                knots = grid.knots[0], grid.knots[1]
+                raw = NetworkPair(factors=(factors[a], factors[b]), knots=knots, directions=directions)
+                means = raw.columns(space.data, slice(None)).mean(axis=1)
+                terms.append(raw.model_copy(update={"offsets": means.tolist()}))
+            return Space(self.problem, space.mains, [*terms, *plain])
+
+        blocks = range(len(space.mains), len(space.mains) + len(bent))
+        return self._train(networks, space_at, blocks, "Training a network for each pair")
+
+    def _networks(self, inputs: Sequence[tuple[str, ...]]) -> Networks:
+        data = {each.name: cells(each) for each in self.problem.features}
+        outputs = likelihood_of(self.problem.target).outputs
+        return Networks(inputs, data, outputs, self.problem.seed, self.device)
+
+    def _train(
+        self,
+        networks: Networks,
+        space_at: Callable[[Weights], Space],
+        blocks: Sequence[int],
+        label: str,
+    ) -> Space:
+        """The noise and all other terms are held as a first fit, with untrained networks, has them."""
+        with progress.stage(label, 1.0) as advance:
+            first = space_at(networks.bank.start())
+            best, subsets = first.climb(), first.subsets
+            mode = subsets.mode(best)
+            weights, outputs = mode.weights.copy(), subsets.likelihood.outputs
+            for at, place in subsets.profiler.places(mode.blocks).items():
+                if at in blocks:
+                    term = first.terms[at]
+                    own = term.parts[0] if isinstance(term, Main) else term
+                    weights[place][: own.shapes().shape[1] * outputs] = 0
+            offset = torch.as_tensor(_latent(first, best, weights), device=self.device)
+            typical = subsets.solver.typical_scale * mode.noise**0.5 / UNIT_SD
+            observed = Observed(subsets.likelihood, mode.noise)
+            trained = train(networks.bank, observed, offset, typical, advance)
+            self.converged &= trained.converged
+            return space_at(trained.weights)
+
+
+def gain_information(space: Space, best: Subset) -> dict[tuple[int, int], float]:
+    """The posterior mutual information, -1/2 log(1 - rho^2), between gains on two terms' outputs.
+
+    Each gain multiplies a term's fitted values, and has a standard normal prior.
+    """
+    mode = space.subsets.mode(best)
+    places = space.subsets.profiler.places(mode.blocks)
+    terms = np.zeros((len(places), len(mode.weights)))
+    for row, place in zip(terms, places.values(), strict=True):
+        row[place] = mode.weights[place]
+    covariance = np.linalg.inv(terms @ mode.precision.gram @ terms.T / mode.noise + np.eye(len(terms)))
+    squares = covariance**2 / np.outer(covariance.diagonal(), covariance.diagonal())
+    return {
+        (first, second): float(-np.log1p(-squares[i, j]) / 2)
+        for (i, first), (j, second) in combinations(enumerate(places), 2)
+    }
+
+
+def _pairs_on_trial(space: Space) -> list[Names]:
+    """Those whose gains tell most of each other, and those that the residuals point to."""
+    information = gain_information(space, space.climb())
+    ranked = sorted(information, key=lambda pair: -information[pair])[: space.problem.interactions]
+    informative = [(space.mains[a].feature, space.mains[b].feature) for a, b in ranked]
+    screened = [pair.features for pair in with_pairs(space, smooth=True).pairs]
+    return list(dict.fromkeys([*informative, *screened]))
+
+
+def _retrained(space: Space, best: Subset, seed: int, device: torch.device) -> float:
+    """The log evidence of the best subset, with other networks trained on its features alone."""
+    names = space.features(best)
+    features = tuple(replace(it, forced=True) for it in space.problem.features if it.name in names)
+    if not features:
+        return space.subsets.fit(best).log_evidence
+    curves = (part for term in space.mains for part in term.parts if isinstance(part, NetworkCurve))
+    width = max((len(curve.directions.table) for curve in curves), default=None)
+    builder = Builder(replace(space.problem, features=features, seed=seed), device, width)
+    pairs = [it.features for at, it in enumerate(space.pairs, len(space.mains)) if at in best]
+    again = builder.with_pairs(builder.mains(), pairs)
+    wanted = {space.terms[at].features for at in best}
+    subset = frozenset(at for at, term in enumerate(again.terms) if term.features in wanted)
+    return again.subsets.fit(subset).log_evidence
+
+
+def _latent(space: Space, subset: Subset, weights: Array) -> Array:
+    chunks = space.subsets.design.chunks(sorted(subset))
+    return np.concatenate([columns.T @ weights.reshape(len(columns), -1) for _, columns in chunks])
+
+
+def _bends(values: Array | None) -> bool:
+    """A category or a column of two values needs no network: a table can say all that one can."""
+    return values is not None and len(np.unique(values[~np.isnan(values)])) > 2
+
+
+def _flat(factor: Main) -> bool:
+    return isinstance(factor.parts[0], Line) or factor.parts[0].kind == "levels"
