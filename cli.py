@@ -2,10 +2,12 @@
 
 from occam.command.cache import cache_app
 from occam.command.job import add_job, examples_epilog, new_app
+from occam.command.predict import add_predict
 from occam.command.report import add_report
 from probing.commands import properties
 from probing.kinds import RANK
 from selection.features.kind import FEATURES
+from selection.features.saved import FEATURES_MODEL
 
 probe = new_app("Ask which encoder, layer and probe explain a linguistic property.")
 add_job(probe, RANK)
@@ -18,6 +20,7 @@ occam = new_app("Choose between models by their evidence: fit, less an Occam pen
 occam.add_typer(probe, name="probe")
 occam.add_typer(select, name="select")
 add_report(occam, [RANK, FEATURES])
+add_predict(occam, [FEATURES_MODEL])
 occam.add_typer(cache_app, name="cache")
 
 if __name__ == "__main__":

@@ -3,14 +3,20 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from occam import limits
 from occam.errors import InputError, suggest
-from occam.jobs.kind import JobKind
 
+
+class Kind(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+K = TypeVar("K", bound=Kind)
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -37,7 +43,7 @@ def read_document(path: Path, what: str, schema: int) -> dict[str, Any]:
     return dict(document)
 
 
-def kind_of(path: Path, name: str, kinds: Iterable[JobKind[Any, Any]]) -> JobKind[Any, Any]:
+def kind_of(path: Path, name: str, kinds: Iterable[K]) -> K:
     known = {kind.name: kind for kind in kinds}
     if name not in known:
         raise InputError(

@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from selection.features.api import select_features
     from selection.features.result import FeaturesResult
+    from selection.features.saved.model import load_model
+    from selection.selector import EvidenceSelector
 
-__all__ = ["FeaturesResult", "select_features"]
-_HOMES = {"FeaturesResult": "features.result", "select_features": "features.api"}
+__all__ = ["EvidenceSelector", "FeaturesResult", "load_model", "select_features"]
+_HOMES = {
+    "EvidenceSelector": "selector",
+    "FeaturesResult": "features.result",
+    "load_model": "features.saved.model",
+    "select_features": "features.api",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -19,6 +19,7 @@ from selection.features import checks, verdicts
 from selection.features.family import Predictor, Problem, Selection, find_family
 from selection.features.leakage import find_leaks, without
 from selection.features.result import FeaturesResult, WithoutLeakage
+from selection.features.saved.store import check_destinations, store
 from selection.features.spec import FeaturesSpec
 
 LEAKS = "gives the target away"
@@ -46,6 +47,7 @@ def analyse(
     journal: Journal | None = None,
 ) -> Analysis:
     """Select among the features of `dataset`. `spec.data` is not opened."""
+    check_destinations(spec)
     journal, problem = journal or Journal(), _problem(dataset, spec)
     with journal.timed("leakage"), progress.stage("Looking for leaks"):
         leaks, leak_notes = find_leaks(problem)
@@ -77,6 +79,7 @@ def analyse(
         without_leakage=clean,
         **findings,
     )
+    result.notes.extend(store(dataset, spec, result, selection.predictor))
     return Analysis(result, selection.predictor)
 
 

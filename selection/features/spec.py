@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from occam.jobs.spec import Flag
+from occam.jobs.spec import Flag, Text
 from selection.dataset.spec import TableSpec
 
 FamilyName = Literal["additive", "linear", "nam", "mlp"]
@@ -21,3 +21,7 @@ class FeaturesSpec(TableSpec):
     """Screen all pairs of columns, and keep up to this many that pay for the search."""
     effort: Annotated[float, Field(gt=0)] = 1.0
     """Multiply the work that the sampler may do before it gives up on converging."""
+    write_selected: Annotated[Text | None, Flag("FILE")] = None
+    """Write the selected columns and the target here, with their cells as they were."""
+    save: Annotated[Text | None, Flag("DIR")] = None
+    """Store the model of the best subset in this folder, for `occam predict`."""

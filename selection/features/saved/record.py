@@ -1,0 +1,64 @@
+"""What is stored with a model of `select features`, beside its family's arrays."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from occam.tables.rules import ColumnRule
+from selection.dataset.records import Dataset, Feature, Task
+
+
+class Input(BaseModel):
+    """A column that the model needs: how to read it, and what the fit saw of it."""
+
+    name: str
+    rule: ColumnRule
+    span: tuple[float, float] | None = None
+    """The least and the greatest value of a number or a date."""
+    had_missing: bool = False
+
+    @classmethod
+    def of(cls, feature: Feature) -> Self:
+        if feature.values is None:
+            return cls(name=feature.name, rule=feature.rule)
+        return cls(
+            name=feature.name,
+            rule=feature.rule,
+            span=(np.nanmin(feature.values), np.nanmax(feature.values)),
+            had_missing=bool(np.isnan(feature.values).any()),
+        )
+
+
+class Description(BaseModel):
+    version: Literal[1] = 1
+    target: str
+    task: Task
+    classes: tuple[str, ...]
+    inputs: list[Input]
+    columns: tuple[str, ...]
+    """All of the fitted table's, in order: they name the columns of a file without a header."""
+    has_header: bool
+    leaks: list[str]
+    """The inputs that gave the target away."""
+    fitted_on: dict[str, str | int]
+    family: str
+    predictor: dict[str, Any]
+    """The family's own description."""
+
+
+def describe(
+    dataset: Dataset, needed: tuple[str, ...], leaks: list[str], family: str, state: dict[str, Any]
+) -> Description:
+    return Description(
+        target=dataset.target.name,
+        task=dataset.target.task,
+        classes=dataset.target.classes,
+        inputs=[Input.of(each) for each in dataset.usable if each.name in needed],
+        columns=dataset.table.names,
+        has_header=dataset.table.has_header,
+        leaks=[name for name in leaks if name in needed],
+        fitted_on=dataset.data.model_dump(include={"source", "fingerprint", "n"}),
+        family=family,
+        predictor=state,
+    )

@@ -1,0 +1,98 @@
+"""New rows for a saved model: finding its columns, and saying what the fit never saw."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from occam.errors import InputError
+from occam.result import Note
+from occam.tables import Table, read_table, table_from
+from selection.dataset.records import Feature
+from selection.features.saved.record import Description
+from selection.features.wording import counted, listing
+
+
+def open_rows(data: Any, about: Description, sep: str | None, header: bool | None) -> Table:
+    """A table in which every input of the model can be found by name."""
+    if isinstance(data, str | os.PathLike):
+        # A few new rows may be too few to tell a header by.
+        expected = True if about.has_header else None
+        table = read_table(data, sep=sep, header=expected if header is None else header)
+        named = table.has_header
+    else:
+        table, named = table_from(data), hasattr(data, "columns") or hasattr(data, "keys")
+    if not named and about.inputs:
+        return _by_position(table, about)
+    if absent := [each.name for each in about.inputs if not _has(table, each.name)]:
+        raise _lacks(table, absent, about)
+    return table
+
+
+def _by_position(table: Table, about: Description) -> Table:
+    features = tuple(name for name in about.columns if name != about.target)
+    layouts = {len(about.columns): about.columns, len(features): features}
+    if len(table.names) not in layouts:
+        raise InputError(
+            f"{table.source} has {counted(len(table.names), 'column')} and no header. Give the "
+            f"{len(about.columns):,} of the fitted table in order, with or without the target, "
+            "or add a header."
+        )
+    names = layouts[len(table.names)]
+    message = (
+        f"{table.source} has no header, so its columns are taken to be those of the fitted table, "
+        f"in order{'' if about.target in names else ', without the target'}."
+    )
+    notes = [note for note in table.notes if note.code != "no_header"]
+    return replace(table, names=names, notes=(*notes, Note(code="by_position", message=message)))
+
+
+def _has(table: Table, name: str) -> bool:
+    try:
+        table.find(name)
+    except InputError:
+        return False
+    return True
+
+
+def _lacks(table: Table, absent: Sequence[str], about: Description) -> InputError:
+    remedy = f"Add or rename {'it' if len(absent) == 1 else 'them'}"
+    if len(absent) == len(about.inputs) and table.dialect:
+        remedy += "; if the file has no header, pass --no-header"
+    return InputError(
+        f"{table.source} has no column {listing(absent, 'or')}, which the model needs. "
+        f"{remedy}. It has {listing(table.names)}."
+    )
+
+
+def novelty_notes(table: Table, features: Sequence[Feature], about: Description) -> Iterator[Note]:
+    """`features` are in the order of the model's inputs."""
+    outside, blank = [], []
+    for feature, seen in zip(features, about.inputs, strict=True):
+        if feature.values is None or seen.span is None:
+            continue
+        values = feature.values
+        outside += _where(table, seen.name, (values < seen.span[0]) | (values > seen.span[1]))
+        blank += _where(table, seen.name, np.isnan(values) & (not seen.had_missing))
+    if outside:
+        message = "Values lie outside the fitted range, where the model can only extrapolate: "
+        yield Note(code="extrapolation", message=f"{message}{listing(outside, quote=False)}.")
+    if blank:
+        message = "Values are missing where none was in the fit, and count as unknown: "
+        yield Note(code="new_missing", message=f"{message}{listing(blank, quote=False)}.")
+    if about.leaks:
+        message = (
+            f"This model uses {listing(about.leaks)}, which gave {about.target!r} away when it "
+            "was fitted. Its intervals hold only if the same is true of these rows."
+        )
+        yield Note(code="leakage", message=message)
+
+
+def _where(table: Table, name: str, marked: Any) -> list[str]:
+    rows = np.flatnonzero(marked)
+    if not len(rows):
+        return []
+    count = f"{len(rows):,} rows, from " if len(rows) > 1 else ""
+    return [f"{name!r} ({count}{table.place(int(rows[0]))})"]

@@ -1,0 +1,63 @@
+"""`--save` and `--write-selected`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from occam.destinations import check_file
+from occam.errors import InputError
+from occam.result import Note
+from occam.saved.folder import check_model_folder, write_model
+from occam.tables.write import check_destination, write_table
+from selection.dataset.records import Dataset
+from selection.features.family import Predictor
+from selection.features.result import FeaturesResult
+from selection.features.saved import FEATURES_MODEL
+from selection.features.saved.record import describe
+from selection.features.spec import FeaturesSpec
+from selection.features.wording import counted, listing
+
+
+def check_destinations(spec: FeaturesSpec) -> None:
+    """Before the fit, so that none of it is lost."""
+    if spec.save is not None:
+        check_model_folder(_path(spec.save, "--save"))
+    if spec.write_selected is None:
+        return
+    table = _path(spec.write_selected, "--write-selected")
+    check_file(table, "--write-selected", [spec.data])
+    check_destination(table)
+    if spec.save is not None and Path(spec.save).resolve().is_relative_to(table.resolve()):
+        raise InputError(f"--save and --write-selected both need {table}. Name two places.")
+
+
+def store(
+    dataset: Dataset, spec: FeaturesSpec, result: FeaturesResult, predictor: Predictor
+) -> Iterator[Note]:
+    """Write what the spec asks for, and say what was written."""
+    found = result.without_leakage.leaks if result.without_leakage else []
+    leaks = [name for name in found if name in result.selected]
+    caveat = ""
+    if leaks:
+        caveat = f" It includes the leak: rerun with --exclude for {listing(leaks)} to avoid that."
+    if spec.save is not None:
+        state, arrays = predictor.state()
+        description = describe(dataset, predictor.features, leaks, spec.family, state)
+        stored = description.model_dump(mode="json")
+        write_model(Path(spec.save), FEATURES_MODEL.name, stored, arrays)
+        message = f"Saved the model to {spec.save}, for `occam predict`.{caveat}"
+        yield Note(code="saved_model", message=message)
+    if spec.write_selected is not None:
+        wanted = {*result.selected, result.target}
+        names = [name for name in dataset.table.names if name in wanted]
+        yield from write_table(dataset.table, spec.write_selected, names)
+        message = (
+            f"Wrote the target and {counted(len(result.selected), 'selected column')}, in "
+            f"{counted(len(dataset.table), 'row')}, to {spec.write_selected}.{caveat}"
+        )
+        yield Note(code="wrote_selected", message=message)
+
+
+def _path(text: str, flag: str) -> Path:
+    if text in ("", "-"):
+        raise InputError(f"{flag} {text!r} is not a path. Name where to write.")
+    return Path(text)

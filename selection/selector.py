@@ -1,0 +1,168 @@
+"""`select features` as a scikit-learn transformer."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from occam.errors import InputError
+from occam.tables import Table, table_from
+from selection.dataset import build_dataset
+from selection.features.job import analyse
+from selection.features.spec import FeaturesSpec
+
+Columns = str | int | Sequence[str | int] | None
+
+_MIN_ROWS = 2
+_WARNED_OF = ("leakage", "missing_target")  # the notes that a pipeline must not hide
+
+
+class EvidenceSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Keep the columns of the subset with the best evidence.
+
+    `X` is an array or a DataFrame, and may hold numbers, categories, dates and missing values.
+
+    Parameters
+    ----------
+    family, task, max_features, interactions, date_order, effort, device
+        As the flags of `occam select features`.
+    categorical, numeric, exclude, keep : column names or positions, optional
+        Read as categories; read as numbers; left out; forced into the model.
+    random_state : int, RandomState or None
+        Seeds the sampler.
+
+    Attributes
+    ----------
+    support_ : ndarray of bool
+        Whether each column is selected.
+    probabilities_, log_bayes_factors_ : ndarray of float
+        For each column; NaN for one that is excluded.
+    verdicts_ : ndarray of str
+        For each column: keep, unsure, drop or excluded.
+    result_ : FeaturesResult
+        The whole result, with its reasons, groups, effects and notes.
+    n_features_in_, feature_names_in_
+        As for every estimator.
+    """
+
+    def __init__(
+        self,
+        family: str = "additive",
+        *,
+        task: str = "auto",
+        max_features: int | None = None,
+        interactions: int = 0,
+        categorical: Columns = None,
+        numeric: Columns = None,
+        exclude: Columns = None,
+        keep: Columns = None,
+        date_order: str | None = None,
+        effort: float = 1.0,
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.family = family
+        self.task = task
+        self.max_features = max_features
+        self.interactions = interactions
+        self.categorical = categorical
+        self.numeric = numeric
+        self.exclude = exclude
+        self.keep = keep
+        self.date_order = date_order
+        self.effort = effort
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
+        """Select among the columns of `X`. Rows where `y` is missing are left out."""
+        table = self._table(X, y)
+        spec = self._spec(table)
+        self.result_ = analyse(build_dataset(table, spec), spec).result
+        features, selected = self.result_.features, set(self.result_.selected)
+        self.support_ = np.array([each.name in selected for each in features])
+        self.verdicts_ = np.array([each.verdict for each in features])
+        self.probabilities_ = np.array([each.probability for each in features], dtype=float)
+        self.log_bayes_factors_ = np.array([each.log_bayes_factor for each in features], float)
+        for note in self.result_.notes:
+            if note.code in _WARNED_OF:
+                warnings.warn(note.message, UserWarning, stacklevel=2)
+        return self
+
+    def transform(self, X: Any) -> Any:  # noqa: N803
+        """The selected columns of `X`, with their cells as they were."""
+        if not hasattr(X, "columns") or not self.get_support().any():
+            return super().transform(X)
+        # The mixin would make one array of the whole frame first, and so lose the columns' types.
+        validate_data(self, X, skip_check_array=True, reset=False)
+        positions = self.get_support(indices=True).tolist()
+        library = "pandas" if hasattr(X, "iloc") else "polars"
+        kept = X.iloc[:, positions] if library == "pandas" else X[:, positions]
+        own_output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        wanted = own_output or get_config()["transform_output"]
+        return kept if wanted == library else kept.to_numpy()
+
+    def _table(self, X: Any, y: Any) -> Table:  # noqa: N803
+        """The columns of `X`, and then `y` under a name that none of them has."""
+        if y is None:
+            raise InputError("EvidenceSelector requires y to be passed, but the target y is None.")
+        if hasattr(X, "columns"):  # a frame keeps the type of each column
+            validate_data(self, X, skip_check_array=True)
+            columns = [
+                X.iloc[:, at] if hasattr(X, "iloc") else X[:, at] for at in range(X.shape[1])
+            ]
+        else:
+            checks = {"dtype": None, "ensure_all_finite": False, "ensure_min_samples": _MIN_ROWS}
+            columns = list(validate_data(self, X, **checks).T)
+        names = list(getattr(self, "feature_names_in_", [f"x{at}" for at in range(len(columns))]))
+        target = y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
+        while target.strip() in map(str.strip, names):
+            target += "_"
+        y = y if getattr(y, "ndim", 0) == 1 else column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+        return table_from(dict(enumerate([*columns, y])), [*names, target], source="X")
+
+    def _spec(self, table: Table) -> FeaturesSpec:
+        options = self.get_params()
+        state = options.pop("random_state")
+        seeded = isinstance(state, int | np.integer)
+        options["seed"] = int(state if seeded else check_random_state(state).randint(2**31))
+        for option in "categorical", "numeric", "exclude", "keep":
+            options[option] = _names(options[option], table.names[:-1], option)
+        return FeaturesSpec.build({"data": table.source, "target": table.names[-1], **options})
+
+    def _get_support_mask(self) -> NDArray[np.bool_]:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = replace(tags.input_tags, allow_nan=True, string=True)
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _names(columns: Columns, names: Sequence[str], option: str) -> list[str]:
+    if columns is None:
+        return []
+    found = []
+    for column in [columns] if isinstance(columns, str | int) else columns:
+        if isinstance(column, str):
+            found.append(column)
+        elif isinstance(column, bool | np.bool_) or not -len(names) <= column < len(names):
+            raise InputError(
+                f"{option}: {column!r} is not a column of X. Give names, or positions from 0 to "
+                f"{len(names) - 1}."
+            )
+        else:
+            found.append(names[column])
+    return found
