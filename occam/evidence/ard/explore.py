@@ -46,13 +46,17 @@ def explore(
     forced: Subset = frozenset(),
     seed: int = 0,
     effort: float = 1.0,
+    start: Subset = frozenset(),
     advance: Callable[[float], None] = lambda share: None,
 ) -> Exploration:
-    """`effort` multiplies the sampler's budget. `advance` gets shares that sum to at most 1."""
+    """Search from `start`, then sample.
+
+    `effort` multiplies the sampler's budget. `advance` gets shares that sum to at most 1.
+    """
     free = [at for at in range(len(subsets.design.blocks)) if at not in forced]
     landscape = Landscape(subsets, prior, forced, free)
     subsets.fit(forced)
-    draws = sample(landscape, climb(landscape, forced), seed, effort, advance)
+    draws = sample(landscape, climb(landscape, forced | start), seed, effort, advance)
     while True:  # the chains may have passed a better subset, and its neighbours may be better yet
         best = climb(landscape, landscape.ranked()[0])
         for at in landscape.outside(best):

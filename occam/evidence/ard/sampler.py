@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from occam.evidence.ard.design import Array, Subset
 from occam.evidence.ard.search import Landscape
 
-BURN_IN = 4
-ROUND = 8  # sweeps of each chain between checks
-MIN_ROUNDS, MAX_ROUNDS = 2, 250
-BATCHES = 8  # of each chain, for the Monte Carlo error
+BURN_IN = 2
+ROUND = 4  # sweeps of each chain between checks
+THOROUGH = 8  # one sweep in this many visits every block
+MIN_ROUNDS, MAX_ROUNDS = 4, 500  # the work budget overrides the first
+BATCHES = 8  # of each chain at most, for the Monte Carlo error
 TARGET_STDERR = 0.02
 ACCEPTED_STDERR = 0.05
 WORK = 1e11  # operations after which no further round begins
@@ -25,8 +26,8 @@ SCAN_MARGIN = 1.0  # an addition is refitted unless its scan misses acceptance b
 SCAN_AHEAD = 32  # blocks scanned in one call: most will be reached before the subset changes
 OVERLAP = 1.0  # nats that a block must gain from another's absence to be swapped with it
 TEAM = 16
-SWAPS = 2  # for each team in a sweep
-SWAP_TEMPER = 0.5  # flattens proposals, since a scan can overstate a lead
+SWAPS = 3  # for each team in a sweep
+SWAP_TEMPER = 0.6  # flattens proposals, since a scan can overstate a lead
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ class _Plan:
     order: list[int]
     settled: Subset
     frequent: list[int]
-    """The blocks of every sweep. One sweep in a round visits all."""
+    """The blocks of every sweep."""
     teams: list[dict[int, float]]
-    """Blocks that can replace each other, each with its weight in the proposals of swaps."""
+    """Blocks that can replace each other, each with its log weight in the proposals of swaps."""
 
 
 def sample(
@@ -87,7 +88,7 @@ def sample(
         share = min(max((solver.work - start) / WORK, rounds / MAX_ROUNDS) / effort, 1.0)
         advance(share - done)
         done = share
-        if rounds >= MIN_ROUNDS and (stderr <= TARGET_STDERR or share == 1):
+        if share == 1 or (rounds >= MIN_ROUNDS and stderr <= TARGET_STDERR):
             break
     return Draws(
         np.concatenate([chain.members[BURN_IN:] for chain in chains]),
@@ -110,8 +111,8 @@ def _plan(landscape: Landscape, best: Subset) -> _Plan:
         close = (instead > -DECISIVE) & (instead + loss[at] > beside + OVERLAP)
         places = [place for place in np.argsort(-instead) if close[place]][:TEAM]
         if places:
-            weights = np.exp(SWAP_TEMPER * np.minimum(instead[places], 0))
-            teams.append({at: 1.0} | {outside[p]: w for p, w in zip(places, weights, strict=True)})
+            weights = SWAP_TEMPER * np.minimum(instead[places], 0)
+            teams.append({at: 0.0} | {outside[p]: w for p, w in zip(places, weights, strict=True)})
         elif loss[at] > DECISIVE:
             settled.add(at)
     order = inside + [outside[place] for place in np.argsort(-promise, kind="stable")]
@@ -120,8 +121,9 @@ def _plan(landscape: Landscape, best: Subset) -> _Plan:
 
 
 def _stderr(chains: list["_Chain"]) -> float:
-    batches = [np.split(np.array(chain.conditionals[BURN_IN:]), BATCHES) for chain in chains]
-    means = np.concatenate(batches).mean(axis=1)
+    kept = [np.array(chain.conditionals[BURN_IN:]) for chain in chains]
+    batches = min(BATCHES, len(kept[0]) // 2)
+    means = np.array([part.mean(axis=0) for each in kept for part in np.array_split(each, batches)])
     return float(means.std(axis=0, ddof=1).max(initial=0.0) / math.sqrt(len(means)))
 
 
@@ -137,7 +139,7 @@ class _Chain:
 
     def run(self, sweeps: int) -> None:
         for _ in range(sweeps):
-            thorough = len(self.members) % ROUND == BURN_IN
+            thorough = len(self.members) % THOROUGH == BURN_IN
             order = self.plan.order if thorough else self.plan.frequent
             for place, threshold in enumerate(-self.random.exponential(size=len(order))):
                 self._flip(order, place, float(threshold))
@@ -175,14 +177,15 @@ class _Chain:
         """A Metropolis-Hastings step that exchanges two blocks of a team."""
         inside = [at for at in team if at in self.state]
         outside = [at for at in team if at not in self.state]
-        if not inside or not outside:
+        if not inside:
             return
-        total = sum(team[at] for at in outside)
         leaving = inside[self.random.integers(len(inside))]
-        entering = int(self.random.choice(outside, p=[team[at] / total for at in outside]))
-        forth = team[entering] / total
-        back = team[leaving] / (total - team[entering] + team[leaving])
-        other, height = self.state ^ {leaving, entering}, self.landscape.height
+        # The leaver may be drawn again. So poor rivals are seldom fitted, and the reverse move
+        # draws from the same blocks.
+        options = [leaving, *outside]
+        noisy = np.array([team[at] for at in options]) + self.random.gumbel(size=len(options))
+        entering = options[int(noisy.argmax())]
+        other, height = self.state - {leaving} | {entering}, self.landscape.height
         rise = height(other, self.state) - height(self.state, self.state)
-        if rise + math.log(back / forth) > -self.random.exponential():
+        if rise + team[leaving] - team[entering] > -self.random.exponential():
             self.state = other

@@ -50,12 +50,12 @@ class Landscape:
         return sorted(possible, key=lambda each: -heights[each])
 
 
-def climb(landscape: Landscape, start: Subset) -> Subset:
+def climb(landscape: Landscape, start: Subset, swaps: bool = True) -> Subset:
     """A subset that no single move improves. Swaps cost most, so they are tried last."""
     current = start
     while True:
         level = landscape.height(current, landscape.forced)
-        for moves in _additions, _removals, _swaps:
+        for moves in (_additions, _removals, _swaps)[: 3 if swaps else 2]:
             heights = {to: landscape.height(to, near) for to, near in moves(landscape, current)}
             if heights and max(heights.values()) > level:
                 current = max(heights, key=heights.__getitem__)

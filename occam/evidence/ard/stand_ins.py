@@ -9,7 +9,8 @@ from occam.evidence.ard.explore import Exploration
 WOULD_MATTER = 1.0  # the log Bayes factor that a stand-in must reach once its rival is gone
 MIN_OVERLAP = 2.0  # nats of that which the rival's presence takes away
 SURE = 0.97  # a block this probable needs no group
-CONTENDER = 0.02  # the probability from which a stand-in is in a group
+CONTENDER = 0.01  # the probability from which a stand-in is in a group
+CLOSE = 5.0  # nats that the best subset may lose by the exchange
 
 
 def rivals(found: Exploration, blocks: Sequence[int]) -> dict[int, int]:
@@ -21,21 +22,22 @@ def rivals(found: Exploration, blocks: Sequence[int]) -> dict[int, int]:
         return {}
     for at in members:
         subsets.fit(best - {at}, best)
-    without = np.array([subsets.scan(best - {at}, outside) for at in members])
-    freed, beside = without.max(axis=0), subsets.scan(best, outside)
+    beside = subsets.scan(best, outside)
+    freed = np.array([subsets.scan(best - {at}, outside) for at in members])
+    own = np.array([subsets.scan(best - {at}, [at]) for at in members])
     covered = (freed > WOULD_MATTER) & (freed - beside > np.maximum(MIN_OVERLAP, freed / 2))
-    return {outside[at]: members[without[:, at].argmax()] for at in np.flatnonzero(covered)}
+    nearest = np.where(covered, freed - own, -np.inf).argmax(axis=0)
+    return {outside[at]: members[nearest[at]] for at in np.flatnonzero(covered.any(axis=0))}
 
 
 def groups(found: Exploration, covered: dict[int, int]) -> list[list[int]]:
-    """Each is a member of the best subset, then those that take its place when it is out."""
-    chances, members = found.draws.probabilities, found.draws.members
+    """Each is a member of the best subset, then those that could take its place."""
+    chances, best, height = found.draws.probabilities, found.best, found.landscape.height
     together: dict[int, list[int]] = {}
     for at in sorted(covered, key=lambda at: -chances[at]):
         rival = covered[at]
-        out = ~members[:, rival]
-        if chances[rival] >= SURE or chances[at] < CONTENDER or not out.any():
+        if chances[rival] >= SURE or chances[at] < CONTENDER:
             continue
-        if members[out, at].mean() > members[:, at].mean():
+        if height(best ^ {rival, at}, best) > height(best, best) - CLOSE:
             together.setdefault(rival, [rival]).append(at)
     return list(together.values())

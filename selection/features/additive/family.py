@@ -35,7 +35,13 @@ class Additive:
                     space = with_pairs(space, self.smooth)
             with progress.stage("Searching subsets", 1.0) as advance:
                 found = explore(
-                    space.subsets, space.prior, space.forced, problem.seed, problem.effort, advance
+                    space.subsets,
+                    space.prior,
+                    space.forced,
+                    problem.seed,
+                    problem.effort,
+                    space.start,
+                    advance,
                 )
             with progress.stage("Comparing the best subsets"):
                 return _selection(space, found)

@@ -16,27 +16,35 @@ SCREEN_SIGNAL = 30.0  # the squared z-score of the interactions that the screen 
 
 
 def with_pairs(space: Space, smooth: bool) -> Space:
-    """`space` with the most promising pairs put on trial."""
+    """`space` with the pairs that pay their way, and a few runners-up if there is room."""
     features = space.problem.features
     coarse = [factor_of(feature, smooth, SCREEN_WAVES) for feature in features]
-    tried: list[tuple[int, int]] = []
-    for done in range(ROUNDS):
-        best = space.climb()
-        if done and all(at < len(features) for at in best):
-            break
-        scores = _screen(space, best, coarse)
-        scores[np.tril_indices(len(features))] = -np.inf
-        for pair in tried:
-            scores[pair] = -np.inf
-        order = np.argsort(-scores, axis=None)[: space.problem.interactions + SPARE_PAIRS]
-        found = [divmod(int(at), len(features)) for at in order if scores.flat[at] > -np.inf]
-        if not found:
-            break
-        tried += found
-        factors = {at: factor_of(features[at], smooth) for pair in found for at in pair}
+    untried = np.triu(np.ones((len(features), len(features)), np.bool_), 1)
+    best = space.climb()
+    for _ in range(ROUNDS):
+        scores = _screen(space, best, coarse)[untried]
+        places = np.argsort(-scores)[: space.problem.interactions + SPARE_PAIRS]
+        found = np.transpose(np.nonzero(untried))[places]
+        untried[found[:, 0], found[:, 1]] = False
+        factors = {at: factor_of(features[at], smooth) for at in np.unique(found)}
         pairs = [Pair.fit(factors[first], factors[second], space.data) for first, second in found]
-        space = Space(space.problem, space.mains, [*space.pairs, *pairs])
-    return space
+        space = Space(space.problem, space.mains, [*space.pairs, *pairs], best)
+        before, best = best, space.climb()
+        if best == before or not untried.any():
+            break
+    return _shortlisted(space, best)
+
+
+def _shortlisted(space: Space, best: Subset) -> Space:
+    """No more pairs than may be kept, so that none is doubted merely for want of a place."""
+    count = len(space.mains)
+    kept = [at for at in sorted(best) if at >= count]
+    rest = [at for at in range(count, len(space.terms)) if at not in best]
+    room = min(space.problem.interactions - len(kept), SPARE_PAIRS)
+    runners_up = [rest[place] for place in np.argsort(-space.subsets.scan(best, rest))[:room]]
+    pairs = [space.pairs[at - count] for at in (*kept, *runners_up)]
+    start = best.difference(kept).union(range(count, count + len(kept)))
+    return Space(space.problem, space.mains, pairs, start)
 
 
 def _screen(space: Space, best: Subset, factors: list[Main]) -> Array:

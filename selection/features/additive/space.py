@@ -39,8 +39,15 @@ def main_terms(problem: Problem, smooth: bool) -> list[Main]:
 class Space:
     """Block j is the own term of feature j. The pairs follow."""
 
-    def __init__(self, problem: Problem, mains: Sequence[Main], pairs: Sequence[Pair] = ()) -> None:
-        self.problem, self.mains, self.pairs = problem, mains, pairs
+    def __init__(
+        self,
+        problem: Problem,
+        mains: Sequence[Main],
+        pairs: Sequence[Pair] = (),
+        start: Subset = frozenset(),
+    ) -> None:
+        """Searches begin at `start`."""
+        self.problem, self.mains, self.pairs, self.start = problem, mains, pairs, start
         self.terms: list[Term] = [*mains, *pairs]
         self.data = {feature.name: cells(feature) for feature in problem.features}
         self.forced = frozenset(at for at, each in enumerate(problem.features) if each.forced)
@@ -66,9 +73,10 @@ class Space:
         return frozenset(name for at in subset for name in self.terms[at].features)
 
     def climb(self) -> Subset:
-        """A good subset, without sampling."""
+        """A good subset, without swaps or sampling."""
         free = [at for at in range(len(self.terms)) if at not in self.forced]
-        return climb(Landscape(self.subsets, self.prior, self.forced, free), self.forced)
+        landscape = Landscape(self.subsets, self.prior, self.forced, free)
+        return climb(landscape, self.forced | self.start, swaps=False)
 
     def model(self, subset: Subset) -> AdditiveModel:
         mode, settings = self.subsets.mode(subset), self.subsets.fit(subset).settings
