@@ -56,7 +56,7 @@ def add_report(app: typer.Typer, kinds: Sequence[JobKind[Any, Any]]) -> None:
                 check_file(out, "--out", [source])
             try:
                 _write(kind, result, out, figures, formats)
-            except (LookupError, ValueError, ArithmeticError) as error:
+            except (LookupError, ValueError, TypeError, ArithmeticError) as error:
                 raise damaged(source, _WHAT, f"its parts do not agree: {error!r}") from error
 
 

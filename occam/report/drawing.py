@@ -74,7 +74,7 @@ def legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
         ncols=_legend_columns(list(entries), width),
     )
     for text, label in zip(box.get_texts(), entries, strict=True):
-        text.set_text(shortened(label, int(_LEGEND_LETTERS_AN_INCH * width) - 12))
+        text.set_text(shortened(label, int(_LEGEND_LETTERS_AN_INCH * width) - 3))
 
 
 def _legend_columns(labels: Sequence[str], width: float) -> int:

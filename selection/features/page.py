@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from occam.report.page import Block, Column, Facts, Folded, Page, Paragraph, Section, Table
 from selection.features import summary
-from selection.features.plots.effects import effect_plots
+from selection.features.plots.effects import effect_blocks
 from selection.features.plots.evidence import Named, evidence_plots
 from selection.features.result import (
     DROP,
@@ -25,17 +25,17 @@ _FIGURES = [Column(title, numeric=True) for title in ("P", "Log BF", "Fit", "Occ
 _LEGEND = (
     f"P is the probability of being in the model, over all subsets: keep from {KEEP}, drop from "
     f"{DROP} down. Log BF is the evidence given the other selected columns, in nats: the fit "
-    "gained plus the Occam price. The selected columns, in bold, are a sufficient set: not every "
-    "correlated column, and not causes."
+    "gained plus the Occam price, which is a gain where a column lets other terms be simpler. The "
+    "selected columns, in bold, are a sufficient set: not every correlated column, and not causes."
 )
 
 
 def page(result: FeaturesResult) -> Page:
-    sections = [_answer(result)]
-    if clean := result.without_leakage:
+    clean = result.without_leakage
+    whole = _Part(result, result, "with the leak" if clean else "")
+    sections = [_answer(result), *whole.sections(), _subsets(result)]
+    if clean:
         sections += _Part(result, clean, "without the leak").sections()
-    sections += _Part(result, result, "with the leak" if clean else "").sections()
-    sections.append(_subsets(result))
     return Page(
         title=f"Which columns explain {result.target}?",
         subtitle=f"{PurePath(result.data.source).name}, {counted(result.data.n, 'row')}",
@@ -50,7 +50,7 @@ def _answer(result: FeaturesResult) -> Section:
         classes = [f"{name} ({count:,})" for name, count in counts.items()]
         facts.append(("Classes", listing(classes, quote=False)))
     if others := len(result.notes) - len(doubts):
-        facts.append(("Read with", f"the {counted(others, 'note')} near the end of this page."))
+        facts.append(("Notes", f"{others}, near the end of this page."))
     blocks: list[Block] = [
         Paragraph(summary.conclusion(result), "answer"),
         *(Paragraph(note.message, "warning") for note in doubts),
@@ -127,7 +127,7 @@ class _Part:
                 "a pointwise 95% credible band. The ticks along the bottom mark quantiles of the "
                 "rows. SD is the spread of the effect over the rows. Each figure has its own scale."
             )
-            yield from effect_plots(self.findings, unit, self._prefix)
+            yield from effect_blocks(self.findings, unit, self._prefix)
 
     def _interactions(self) -> Iterator[Block]:
         if pairs := self.findings.interactions:
@@ -179,16 +179,15 @@ def _subsets(result: FeaturesResult) -> Section:
 def _difference(subset: SubsetCandidate, best: SubsetCandidate) -> str:
     """Near-equal lists of names are hard to compare, so only what differs is said."""
     flag = "" if subset.converged else "! "
-    if subset.name in ("(full)", "(empty)"):
-        name = "All columns" if subset.features else "No column"
-        return flag + name + (" (selected)" if subset is best else "")
     own, others = _terms(subset), _terms(best)
     if subset is best:
-        return f"{flag}Selected: {', '.join(own)}"
+        return f"{flag}Selected: {', '.join(own) or 'no column'}"
+    if subset.name in ("(full)", "(empty)"):
+        return flag + ("All columns" if own else "No column")
     added, removed = [it for it in own if it not in others], [it for it in others if it not in own]
     changes = {"with": added, "without": removed}
-    said = (f"{word} {', '.join(names)}" for word, names in changes.items() if names)
-    return f"{flag}\N{HORIZONTAL ELLIPSIS} {'; '.join(said)}"
+    said = (f"{word} {listing(names, quote=False)}" for word, names in changes.items() if names)
+    return f"{flag}The selected, {', '.join(said)}"
 
 
 def _terms(subset: SubsetCandidate) -> Sequence[str]:

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from occam.report import drawing
-from occam.report.page import Plot
+from occam.report.page import Block, Folded, Plot
 from occam.report.style import GREY, INK, MARKERS, MUTED, PALETTE, SMALL
 from occam.report.text import shortened
 from selection.features.family import Array
@@ -24,15 +24,25 @@ _MAX_LEVELS = 24
 _FEW_POINTS = 2  # a column with so few values has no curve between them
 _DASHES = ("-", "--", "-.", ":")
 _MONTHS = {0: "Jan", 90: "Apr", 181: "Jul", 273: "Oct", 365: "Jan"}
-_PARTS = {"missing": "missing or not", "hour": "hour of day", "season": "time of year"}
+_PARTS = {"hour": "hour of day", "season": "time of year"}
 
 
-def effect_plots(findings: Findings, unit: str, prefix: str) -> Iterator[Plot]:
+def effect_blocks(findings: Findings, unit: str, prefix: str) -> Iterator[Block]:
     """The surest column first. `unit` labels the axis of the effect."""
+    folded: list[Plot] = []
     for feature in by_strength(findings):
-        for effect in findings.effects:
-            if effect.feature == feature.name:
-                yield from _plots(effect, feature.type == "date", unit, prefix)
+        for effect in (each for each in findings.effects if each.feature == feature.name):
+            plots = _plots(effect, feature.type == "date", unit, prefix)
+            if effect.part == "value" or any(map(_leaves_zero, effect.bands)):
+                yield from plots
+            else:
+                folded += plots
+    if folded:
+        yield Folded("Calendar terms and missing values whose effect could be zero", folded)
+
+
+def _leaves_zero(band: Band) -> bool:
+    return max(band.lower) > 0 or min(band.upper) < 0
 
 
 def _plots(effect: Effect, dates: bool, unit: str, prefix: str) -> Iterator[Plot]:
@@ -47,12 +57,14 @@ def _plots(effect: Effect, dates: bool, unit: str, prefix: str) -> Iterator[Plot
     if len(effect.levels) > _MAX_LEVELS:
         caption += f" The {_MAX_LEVELS} commonest of {len(effect.levels):,} levels are shown."
     for start in range(0, len(effect.bands), len(PALETTE)):
-        panel = _Panel(effect, effect.bands[start : start + len(PALETTE)], title, unit, dates)
+        panel = Panel(effect, effect.bands[start : start + len(PALETTE)], title, unit, dates)
         yield Plot(f"{prefix}effect {effect.feature}{suffix}", caption, panel.draw, panel.size)
 
 
 @dataclass(frozen=True)
-class _Panel:
+class Panel:
+    """Some of the bands of an effect, in one figure."""
+
     effect: Effect
     bands: Sequence[Band]
     title: str
@@ -88,7 +100,7 @@ class _Panel:
     def _curves(self, axes: Axes) -> None:
         x, rug = np.array(self.effect.x), np.unique(self.effect.rug)
         if self.dates and self.effect.part == "value":
-            x, rug = date_axis(axes, "x", x), date_axis(axes, "x", rug)
+            x, rug = _date_axis(axes, x), _date_axis(axes, rug)
         else:
             self._number_axis(axes)
         for at, band in enumerate(self.bands):
@@ -135,9 +147,9 @@ class _Panel:
         axes.set_xlabel(shortened(self.unit, TITLE_LETTERS))
 
 
-def date_axis(axes: Axes, which: str, days: Array) -> Array:
-    """Make an axis show dates, and convert days since 1970 to its units."""
-    axis, locator = getattr(axes, f"{which}axis"), AutoDateLocator(minticks=2, maxticks=6)
+def _date_axis(axes: Axes, days: Array) -> Array:
+    """Make the x axis show dates, and convert days since 1970 to its units."""
+    axis, locator = axes.xaxis, AutoDateLocator(minticks=2, maxticks=6)
     axis.set_major_locator(locator)
     axis.set_major_formatter(ConciseDateFormatter(locator))
     return np.asarray(days + date2num(np.datetime64("1970-01-01")))
