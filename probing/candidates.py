@@ -26,7 +26,9 @@ def rank_fits(
     if examples.forms is not None:
         scored.append(word_identity(examples, examples.forms, plan.folds))
     scored += [(_candidate(examples.property, fit, baseline=False), fit.scores) for fit in probes]
-    by_unit = {each.name: np.bincount(examples.units, scores) for each, scores in scored}
+    by_unit = {
+        each.name: np.bincount(examples.units, scores).astype(np.float64) for each, scores in scored
+    }
     ranked = rank_candidates([each for each, _ in scored], by_unit, len(examples.rows))
     _note_caveats(examples.property, ranked, probes, journal)
     return ranked

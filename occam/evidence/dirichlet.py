@@ -40,7 +40,7 @@ def fit_lookup(groups: Codes, labels: Codes) -> Lookup:
         gained = (gammaln(cells + a) - gammaln(a)).sum()
         return Trial(float(gained - (gammaln(totals + classes * a) - gammaln(classes * a)).sum()))
 
-    best = maximise(log_evidence, -_LOG_RANGE, _LOG_RANGE, step=0.5, tolerance=1e-4)
+    best = maximise(log_evidence, -_LOG_RANGE, _LOG_RANGE, step=0.5, tolerance=2e-3)
     concentration = math.exp(best.position)
     everything = np.ones(len(labels), dtype=bool)
     fit = float(_log_predictive(groups, labels, everything, concentration).sum())

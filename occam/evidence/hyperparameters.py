@@ -68,15 +68,19 @@ class Space:
         )
 
     @property
-    def directions(self) -> list[Point]:
-        """Lines along which the evidence varies nearly independently. First, the prior's scale."""
+    def stages(self) -> list[list[Point]]:
+        """Sets of lines to search along, chosen so that the evidence varies nearly independently.
+
+        Layers are given their own precisions last, so that they can only improve on a shared one.
+        """
         axes = np.eye(self._depth + 1)
-        found = [axes[:-1].sum(0)] if self._free[0] else []
-        if self._free[0] and self._options.structure == "layer":
-            found += [axes[index] - axes[index + 1] for index in range(self._depth - 1)]
+        shared = [axes[:-1].sum(0)] if self._free[0] else []
         if self._free[-1]:  # scaling prior and noise together leaves the mode where it is
-            found.append(self._free.astype(np.float64))
-        return found
+            shared.append(self._free.astype(np.float64))
+        if not self._free[0] or self._options.structure == "scalar" or self._depth == 1:
+            return [shared]
+        contrasts = [axes[index] - axes[index + 1] for index in range(self._depth - 1)]
+        return [shared, contrasts + shared]
 
     def reach(self, point: Point, direction: Point) -> tuple[float, float]:
         """How far the search may go from `point`, backward and forward."""

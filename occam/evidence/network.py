@@ -42,7 +42,7 @@ class Network:
 
     def layers(self, weights: Weights) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's matrix (units x inputs) and biases."""
-        parts = weights.split(self._sizes, dim=-1)
+        parts = torch.split(weights, self._sizes, dim=-1)
         shapes = [(units, fan_in) for fan_in, units in pairwise(self.widths)]
         return [
             (matrix.unflatten(-1, shape), bias)

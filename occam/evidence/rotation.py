@@ -40,12 +40,10 @@ def _principal_axes(x: Tensor) -> Tensor | None:
     count, width = x.shape
     if min(count, width) > _MAX_AXES:
         return None
-    axes: Tensor
-    if count < width:
-        axes = torch.linalg.svd(x, full_matrices=False).Vh.T
-    else:
-        axes = torch.linalg.eigh(x.T @ x).eigenvectors
-    return axes
+    span = torch.linalg.qr(x.T).Q if count < width else None
+    centred = x - x.mean(0) if span is None else (x - x.mean(0)) @ span
+    axes: Tensor = torch.linalg.eigh(centred.T @ centred).eigenvectors
+    return axes if span is None else span @ axes
 
 
 def _turn(network: Network, weights: Weights, axes: Tensor) -> Weights:

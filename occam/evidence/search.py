@@ -9,7 +9,8 @@ import numpy as np
 _DIP_NATS, _DIP_SHARE = 15.0, 0.02
 _FLAT_NATS = 0.5  # steps that change less are doubled
 _MAX_REFINEMENTS = 12
-_RESOLUTION = 0.01
+_RESOLUTION = 0.002
+_NEAR_TOP = 50  # in tolerances
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def maximise(
     _walk(function, trials, low, -step)
     converged = False
     for _ in range(_MAX_REFINEMENTS):
-        proposal = _propose({at: trial.value for at, trial in trials.items()}, step, tolerance)
+        proposal = _propose({at: trial.value for at, trial in trials.items()}, tolerance)
         if proposal is None:
             converged = True
             break
@@ -66,7 +67,7 @@ def _walk(
             step *= 2
 
 
-def _propose(values: dict[float, float], step: float, tolerance: float) -> float | None:
+def _propose(values: dict[float, float], tolerance: float) -> float | None:
     """Where to look next between the best point's neighbours; None if little is left to gain."""
     positions = sorted(values)
     index = max(range(len(positions)), key=lambda each: values[positions[each]])
@@ -82,8 +83,10 @@ def _propose(values: dict[float, float], step: float, tolerance: float) -> float
     gain = float(curve(peak)) - values[best]
     if gain > tolerance and min(abs(peak - at) for at in positions) > _RESOLUTION:
         return peak
-    # Interpolation is trusted only once it has a second point close to the best one.
+    # Interpolation is trusted only once it has a second point near the top.
     nearest = min((at for at in bracket if at != best), key=lambda at: abs(at - best))
-    if abs(nearest - best) <= step / 2 or len(bracket) < 3:
+    nudge = abs(nearest - best) / 4
+    if values[best] - values[nearest] < _NEAR_TOP * tolerance or nudge < _RESOLUTION:
         return None
-    return best + (step / 5 if peak >= best else -step / 5)
+    upward = best == bracket[0] or best < peak
+    return best + nudge if upward else best - nudge

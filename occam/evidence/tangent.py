@@ -56,12 +56,10 @@ class Tangent:
     def push_forward(self, steps: Float[Tensor, "k p"]) -> Directions:
         """J steps."""
         changes = [
-            torch.addmm(bias.flatten(), inputs, matrix.flatten(0, 1).T).unflatten(1, bias.shape)
+            torch.addmm(bias.flatten(), inputs, matrix.flatten(0, 1).T).view(-1, *bias.shape)
             for inputs, (matrix, bias) in zip(self.inputs, self.network.layers(steps), strict=True)
         ]
-        total = changes[0]
-        for change, matrix, slope in zip(
-            changes[1:], self._matrices[1:], self._slopes, strict=True
-        ):
+        total, *later = changes
+        for change, matrix, slope in zip(later, self._matrices[1:], self._slopes, strict=True):
             total = change + total.mul_(slope) @ matrix.T
         return total

@@ -24,6 +24,7 @@ from occam.evidence.solver import find_mode
 _SEARCH_VECTORS = 4
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-4, 400
 _FINAL_STEPS = 5000
+_FLOAT64_TOLERANCE = 1e-11
 _MAX_CYCLES = 8
 _FIRST_SPREAD = 0.5  # of the summed input of a unit, before training
 
@@ -65,7 +66,9 @@ class Tuner:
     def tune(self, seed: int = 0) -> Fit:
         """Search the prior. `seed` draws a network's first weights."""
         self._visited = []
-        point, settled = self._search(seed)
+        point = self._space.start
+        for directions in self._space.stages:
+            point, settled = self._search(point, directions, seed)
         mode = self._refit(point, seed)
         fit = self._finish(mode)
         converged = fit.evidence.converged and settled
@@ -76,9 +79,8 @@ class Tuner:
         """Train afresh from `seed` under a prior that is already chosen."""
         return self._finish(self._from_scratch(likelihood, prior, seed))
 
-    def _search(self, seed: int) -> tuple[Point, bool]:
+    def _search(self, point: Point, directions: list[Point], seed: int) -> tuple[Point, bool]:
         """Line searches in turn, until a whole cycle of them gains nothing."""
-        point, directions = self._space.start, self._space.directions
         value = -math.inf
         for _ in range(_MAX_CYCLES):
             before, settled = value, True
@@ -145,6 +147,8 @@ class Tuner:
 
     def _finish(self, mode: Mode) -> Fit:
         tolerance = self._effort.tolerance
+        if self._effort is _CONVEX and mode.weights.dtype == torch.float64:
+            tolerance = _FLOAT64_TOLERANCE
         mode = find_mode(mode, tolerance, _FINAL_STEPS)
         restored = self._rotation.restore(mode)
         return Fit(score(mode if self._curvature.is_full else restored, self._curvature), restored)

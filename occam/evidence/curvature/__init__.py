@@ -11,8 +11,8 @@ from occam.evidence.problem import Mode
 Method = Literal["exact", "lanczos", "kron", "diag"]
 
 LANCZOS_VECTORS = 16
-_TYPICAL_LANCZOS_STEPS = 40
-_NEGLIGIBLE_OPERATIONS = 5e10  # about a second, which is worth an answer without random error
+_TYPICAL_LANCZOS_STEPS = 25
+_NEGLIGIBLE_OPERATIONS = 5e9  # tenths of a second, which an answer without random error is worth
 _MAX_AUTO_BYTES = 2**30
 
 
