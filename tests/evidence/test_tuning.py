@@ -1,0 +1,150 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import optimize, stats
+from sklearn.linear_model import LogisticRegression
+
+from occam.evidence import tuning
+from occam.evidence.hyperparameters import INTERCEPT_PRECISION, NOISE_FLOOR
+from occam.evidence.likelihoods import Bernoulli, Categorical, Gaussian
+from occam.evidence.network import Network
+from occam.evidence.problem import Problem
+from tests.evidence.cases import LIKELIHOODS, as_function, log_likelihood, planted, tuned
+
+
+def closed_form(problem, precision, noise):
+    x, y = problem.x.numpy(), problem.y.numpy()
+    covariance = x @ x.T / precision + 1 / INTERCEPT_PRECISION + noise**2 * np.eye(len(x))
+    return stats.multivariate_normal(cov=covariance).logpdf(y)
+
+
+@pytest.mark.parametrize(("n", "d"), [(80, 6), (20, 50)])
+@pytest.mark.parametrize(("precision", "noise"), [(0.01, 0.1), (1.0, 1.0), (30.0, 2.5)])
+def test_linear_gaussian_evidence_equals_the_closed_form(n, d, precision, noise):
+    problem, likelihood = planted("gaussian", n=n, d=d)
+    evidence = tuned(problem, likelihood, precision=precision, noise=noise).evidence
+    assert evidence.log_evidence == pytest.approx(closed_form(problem, precision, noise), abs=1e-6)
+    assert evidence.occam <= 0
+
+
+@pytest.mark.parametrize(("n", "d", "strength"), [(150, 8, 4.0), (60, 40, 0.5), (100, 5, 0.0)])
+def test_prior_and_noise_reach_the_closed_form_maximum(n, d, strength):
+    problem, likelihood = planted("gaussian", n=n, d=d, strength=strength)
+    fit = tuned(problem, likelihood)
+    best = optimize.minimize(
+        lambda logs: -closed_form(problem, *np.exp(logs)), [0, 0], bounds=[(-9, 15), (-4, 4)]
+    )
+    assert fit.evidence.converged
+    assert fit.evidence.log_evidence == pytest.approx(-best.fun, abs=0.25)
+
+
+def test_a_perfect_fit_stops_at_the_noise_floor_and_says_so():
+    problem, likelihood = planted("gaussian")
+    fit = tuned(replace(problem, y=problem.x[:, 0]), likelihood)
+    assert fit.evidence.at_edge
+    spread = problem.x[:, 0].std(correction=0).item()
+    assert fit.mode.likelihood.noise == pytest.approx(NOISE_FLOOR * spread)
+
+
+def quiet_signal():
+    """The label lies along a dimension with a ten-thousandth of the others' variance."""
+    problem, likelihood = planted("bernoulli", n=200, d=4)
+    y = (problem.x[:, 0] > 0).long()
+    return replace(problem, x=problem.x * torch.tensor([0.01, 1, 1, 1]), y=y), likelihood
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        planted("bernoulli", n=300, d=60, strength=30),
+        planted("bernoulli", n=300, d=10, strength=0.5),
+        planted("categorical", n=200, d=20),
+        quiet_signal(),
+    ],
+)
+def test_the_optimised_prior_is_within_half_a_nat_of_a_fine_grid(case):
+    grid = [tuned(*case, precision=each).evidence.log_evidence for each in np.logspace(-8, 3, 67)]
+    found = tuned(*case).evidence
+    assert found.converged
+    assert found.log_evidence > max(grid) - 0.5
+
+
+def test_the_search_beats_the_fixed_point_update():
+    problem, likelihood = planted("bernoulli", n=300, d=100)
+    problem = replace(problem, x=problem.x + 0.5 * torch.eye(100)[0] * (2 * problem.y[:, None] - 1))
+    precision = 1.0
+    for _ in range(25):
+        evidence = tuned(problem, likelihood, precision=precision).evidence
+        precision *= (evidence.effective_parameters - 1) / (-2 * evidence.occam_prior)
+    assert tuned(problem, likelihood).evidence.log_evidence > evidence.log_evidence + 1
+
+
+def test_laplace_is_close_to_quadrature_on_a_two_weight_model():
+    problem, likelihood = planted("bernoulli", n=400, d=1, strength=1)
+    w, b = torch.cartesian_prod(*[torch.linspace(-5, 5, 201, dtype=torch.float64)] * 2).T
+    signs = 2 * problem.y[:, None] - 1
+    joint = torch.nn.functional.logsigmoid(signs * (problem.x * w + b)).sum(0).numpy()
+    joint += stats.norm(0, 1).logpdf(w) + stats.norm(0, INTERCEPT_PRECISION**-0.5).logpdf(b)
+    expected = np.logaddexp.reduce(joint) + 2 * math.log(0.05)
+    found = tuned(problem, likelihood, precision=1.0).evidence.log_evidence
+    assert found == pytest.approx(expected, abs=0.05)
+
+
+def test_the_mode_equals_scikit_learns():
+    problem, likelihood = planted("categorical", n=200, d=6)
+    found = tuned(problem, likelihood, precision=0.2).mode
+    column = np.full((200, 1), math.sqrt(0.2 / INTERCEPT_PRECISION))
+    peer = LogisticRegression(C=1 / 0.2, fit_intercept=False, tol=1e-10, max_iter=5000)
+    peer.fit(np.hstack([problem.x, column]), problem.y)
+    matrix, _ = problem.network.layers(found.weights)[0]
+    np.testing.assert_allclose(matrix, peer.coef_[:, :-1], atol=2e-3)
+
+
+@pytest.mark.parametrize("hidden", [(), (8,), (6, 5)])
+@pytest.mark.parametrize("kind", LIKELIHOODS)
+def test_another_optimiser_cannot_improve_the_mode(kind, hidden):
+    mode = tuned(*planted(kind, hidden=hidden), precision=0.3, noise=0.7).mode
+    outputs, precision = as_function(mode)
+    loss = torch.func.grad_and_value(
+        lambda w: (precision * w * w).sum() / 2 - log_likelihood(mode, outputs(w)).sum()
+    )
+    best = optimize.minimize(
+        lambda w: [each.numpy() for each in loss(torch.tensor(w))[::-1]], mode.weights, jac=True
+    )
+    assert mode.converged
+    assert -mode.fit - mode.occam_prior == pytest.approx(best.fun, abs=0.01)
+
+
+def test_many_classes_converge():
+    generator = torch.Generator().manual_seed(0)
+    y = torch.arange(400) % 40
+    x = torch.randn(40, 8, generator=generator)[y] + 0.3 * torch.randn(400, 8, generator=generator)
+    evidence = tuned(Problem(Network((8, 40)), x / 3, y), Categorical(40)).evidence
+    assert evidence.converged
+    assert evidence.log_evidence > -400 * math.log(40) / 2
+
+
+def test_a_fit_that_runs_out_of_steps_says_so(monkeypatch):
+    monkeypatch.setattr(tuning, "_SEARCH_STEPS", 2)
+    monkeypatch.setattr(tuning, "_FINAL_STEPS", 2)
+    assert not tuned(*planted("bernoulli", hidden=(8,)), precision=0.1).evidence.converged
+
+
+def test_only_useless_inputs_end_on_the_edge():
+    problem, likelihood = planted("bernoulli", n=100)
+    twice = torch.cat([problem.x, problem.x])  # each row once with either label
+    useless = Problem(problem.network, twice, torch.arange(200) // 100)
+    assert tuned(useless, Bernoulli()).evidence.at_edge
+    assert not tuned(problem, likelihood).evidence.at_edge
+
+
+def test_a_precision_for_each_layer_pays_off_on_a_steep_function():
+    problem, _ = planted("gaussian", n=100, d=2, hidden=(4,))
+    problem = replace(problem, y=(2 * problem.y).tanh() + 0.03 * problem.y.flip(0))
+    one, each = (tuned(problem, Gaussian(), structure=name) for name in ("scalar", "layer"))
+    assert len(set(one.mode.prior.weights)) == 1
+    assert len(set(each.mode.prior.weights)) == 2
+    assert each.evidence.log_evidence > one.evidence.log_evidence + 0.5
