@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint check-install
+.PHONY: demo test lint check-install schemas
 
 demo: $(INSTALLED)
 	$(BIN)/probe rank --model bert-base --property tense
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 
 check-install: $(INSTALLED)
 	$(BIN)/python .ci/check_install.py
+
+schemas: $(INSTALLED)
+	$(BIN)/python docs/schemas/generate.py
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Occam needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

@@ -9,6 +9,8 @@ from probing.kinds import RANK
 from selection.features.kind import FEATURES
 from selection.features.saved import FEATURES_MODEL
 
+KINDS = (RANK, FEATURES)
+
 probe = new_app("Ask which encoder, layer and probe explain a linguistic property.")
 add_job(probe, RANK)
 probe.command(epilog=examples_epilog(["probe properties --data UD_German-PUD"]))(properties)
@@ -19,7 +21,7 @@ add_job(select, FEATURES)
 occam = new_app("Choose between models by their evidence: fit, less an Occam penalty.")
 occam.add_typer(probe, name="probe")
 occam.add_typer(select, name="select")
-add_report(occam, [RANK, FEATURES])
+add_report(occam, KINDS)
 add_predict(occam, [FEATURES_MODEL])
 occam.add_typer(cache_app, name="cache")
 

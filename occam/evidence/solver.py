@@ -70,7 +70,7 @@ def find_mode(start: Mode, tolerance: float, max_steps: int) -> Mode:
 def _direction(
     gradient: Weights, history: _History, precondition: Preconditioner, scale: float
 ) -> Weights:
-    """The two-loop recursion (Nocedal and Wright, algorithm 7.4)."""
+    """The two-loop recursion."""
     vector, shares = gradient.clone(), []
     for move, change, inverse in reversed(history):
         shares.append(inverse * float(move @ vector))

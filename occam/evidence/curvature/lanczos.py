@@ -1,4 +1,4 @@
-"""The determinant by stochastic Lanczos quadrature (Ubaru, Chen and Saad, 2017).
+"""The determinant by stochastic Lanczos quadrature.
 
 It works in function space, on I + L' J D^-1 J' L. There every model of the same labels can share
 the same random vectors, and the estimate ignores rotations of the inputs. Random signs also get
@@ -80,7 +80,7 @@ def _quadrature(operator: _Operator, signs: Directions) -> tuple[Tensor, Tensor,
     """With A = I + M: z' log(A) z and z' B^-1 (I - A^-1) z for each z, and whether they converged.
 
     Gauss quadrature of the logarithm errs upward, and Gauss-Radau with a node under the spectrum
-    errs downward (Golub and Meurant, 2010), so together they say when to stop.
+    errs downward, so together they say when to stop.
     """
     size = signs[:, 0].numel()
     current, previous = signs / math.sqrt(size), torch.zeros_like(signs)
