@@ -9,6 +9,7 @@ from selection.features.family import Array
 TAIL = 0.02  # the share of rows at each end that is ignored: few rows hold it up
 CLOSE = 0.85  # the share of a curve's variance that a simple shape must explain to name it
 EXACT = 0.98  # and the share below which that shape is called uneven
+TURN = 0.06  # the share that a turning point must add to be mentioned
 STRAIGHT = 0.99  # the correlation with x from which a curve is called a line
 LOPSIDED = 0.2  # the share of a rise that is left to one half of the range
 
@@ -20,13 +21,13 @@ def curve_words(x: Array, heights: Array, dates: bool = False) -> str:
         x, heights = x[cut : len(x) - cut], heights[cut : len(x) - cut]
     if np.ptp(heights) == 0:
         return "flat"
-    for word, curve in ("rises", heights), ("falls", -heights):
-        if _explained(curve, _rising(curve)) > CLOSE:
-            return word + _pace(x, curve)
     fits = {"peaks": _peaked(heights), "dips": _peaked(-heights)}
-    word = max(fits, key=lambda each: fits[each][0])
-    share, top = fits[word]
-    return f"{word} near {_place(float(x[top]), np.ptp(x), dates)}" if share > CLOSE else "wavy"
+    hump = max(fits, key=lambda each: fits[each][0])
+    share, top = fits[hump]
+    for word, curve in ("rises", heights), ("falls", -heights):
+        if _explained(curve, _rising(curve)) > max(CLOSE, share - TURN):
+            return word + _pace(x, curve)
+    return f"{hump} near {_place(float(x[top]), np.ptp(x), dates)}" if share > CLOSE else "wavy"
 
 
 def _rising(curve: Array) -> Array:

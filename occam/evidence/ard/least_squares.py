@@ -15,7 +15,7 @@ STREAMED_GRAM_WIDTH = 8192  # unless that means rebuilding the columns each time
 
 class LeastSquares:
     intercept_variance = 1.0  # the target is centred, so one row's worth of information
-    typical_scale = 0.35
+    typical_scale = 0.3
     largest_scale = 2 * NOISE_FLOOR**-0.5
     exact = True
 

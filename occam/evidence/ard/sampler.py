@@ -15,9 +15,10 @@ from occam.evidence.ard.search import Landscape
 BURN_IN = 2
 ROUND = 4  # sweeps of each chain between checks
 THOROUGH = 8  # one sweep in this many visits every block
-MIN_ROUNDS, MAX_ROUNDS = 4, 500  # the work budget overrides the first
+MIN_ROUNDS, MAX_ROUNDS = 4, 2000  # the work budget overrides the first
 BATCHES = 8  # of each chain at most, for the Monte Carlo error
 TARGET_STDERR = 0.02
+CHEAP = 0.05  # until this share of the budget is spent, the target is half of that
 ACCEPTED_STDERR = 0.05
 WORK = 1e11  # operations after which no further round begins
 DECISIVE = 12.0  # nats: a block so far ahead of its absence and of every rival is visited seldom
@@ -51,10 +52,8 @@ class Draws:
         return self.stderr <= ACCEPTED_STDERR
 
     def any_of(self, blocks: list[int]) -> float:
-        """The probability that at least one of `blocks` is in, Rao-Blackwellised on the first."""
-        others = self.members[:, blocks[1:]].any(axis=1)
-        estimate = np.where(others, 1.0, self.conditionals[:, blocks[0]]).mean()
-        each = self.probabilities[blocks]
+        """The probability that at least one of `blocks` is in, within the bounds that theirs set."""
+        estimate, each = self.members[:, blocks].any(axis=1).mean(), self.probabilities[blocks]
         return float(np.clip(estimate, each.max(), min(each.sum(), 1.0)))
 
 
@@ -88,7 +87,8 @@ def sample(
         share = min(max((solver.work - start) / WORK, rounds / MAX_ROUNDS) / effort, 1.0)
         advance(share - done)
         done = share
-        if share == 1 or (rounds >= MIN_ROUNDS and stderr <= TARGET_STDERR):
+        target = TARGET_STDERR if share > CHEAP else TARGET_STDERR / 2
+        if share == 1 or (rounds >= MIN_ROUNDS and stderr <= target):
             break
     return Draws(
         np.concatenate([chain.members[BURN_IN:] for chain in chains]),

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from occam.evidence.ard.design import Subset
 
-MANY = 50
+FEW, MANY = 8, 50  # chosen on simulations, for calibration and for few false discoveries
 
 SubsetPrior = Callable[[Subset], float]
 """The log probability of a subset: minus infinity where it is not allowed."""
@@ -18,8 +18,8 @@ class BetaBinomial:
     """Each of `count` blocks is in with a shared, unknown probability that is Beta(1, b).
 
     A block's prior odds fall as more are on offer, which pays for the search, and rise as more
-    are found. b is `count`, so that each size is about half as likely as the one below; among few
-    blocks, which were more likely picked for a reason, it falls to half of `count`.
+    are found. b is `count`, so that each size is about half as likely as the one below; between FEW
+    and MANY blocks, which were more likely picked for a reason, it is smaller.
     """
 
     count: int
@@ -36,7 +36,7 @@ class BetaBinomial:
     @cached_property
     def _table(self) -> list[float]:
         count = self.count
-        b = max(1.0, count * min(max(count / MANY, 0.5), 1.0))
+        b = max(1.0, min(count, max(FEW, count**2 / MANY)))
         sizes = range(1 + (count if self.most is None else min(self.most, count)))
         table = [math.lgamma(1 + size) + math.lgamma(b + count - size) for size in sizes]
         ways = [-math.lgamma(1 + size) - math.lgamma(1 + count - size) for size in sizes]

@@ -1,0 +1,80 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from occam.evidence.ard import (
+    BetaBinomial,
+    Categorical,
+    Design,
+    Gaussian,
+    Subsets,
+    explore,
+    sampler,
+    stand_ins,
+)
+
+COUNT = 7
+EVERY = [frozenset(it) for size in range(COUNT + 1) for it in combinations(range(COUNT), size)]
+
+
+def subsets_of(kind):
+    """Block 0 is strong, 1 and 2 are near-copies, 3 is weak and the rest are noise."""
+    random = np.random.default_rng(3)
+    x = random.normal(size=(150, COUNT))
+    x[:, 2] = x[:, 1] + 0.05 * x[:, 2]
+    y = x[:, 0] + 0.4 * (x[:, 1] + x[:, 2]) + 0.2 * x[:, 3] + random.normal(size=150)
+    likelihood = Gaussian(y) if kind == "gaussian" else Categorical((y > 0).astype(int), 2)
+    return Subsets(Design.of_columns(x), likelihood)
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "binary"])
+@pytest.mark.parametrize(("most", "forced"), [(None, ()), (2, ()), (None, (5,))])
+def test_sampling_agrees_with_enumeration(kind, most, forced):
+    prior, forced, brute = BetaBinomial(COUNT, most), frozenset(forced), subsets_of(kind)
+    allowed = [subset for subset in EVERY if forced <= subset]
+    chances = special.softmax([brute.fit(it).log_evidence + prior(it) for it in allowed])
+    members = np.array([[at in subset for at in range(COUNT)] for subset in allowed])
+
+    found = explore(subsets_of(kind), prior, forced)
+    assert found.draws.converged
+    assert found.draws.probabilities == pytest.approx(chances @ members, abs=0.06)
+    assert found.draws.any_of([1, 2]) == pytest.approx(chances @ members[:, 1:3].any(1), abs=0.03)
+    assert chances[allowed.index(found.best)] > 0.9 * chances.max()
+
+
+def test_near_copies_form_a_group():
+    found = explore(subsets_of("gaussian"), BetaBinomial(COUNT))
+    (group,) = stand_ins.groups(found, stand_ins.rivals(found, range(COUNT)))
+    assert sorted(group) == [1, 2]
+    assert group[0] in found.best
+
+
+def test_a_bayes_factor_is_the_difference_of_two_evidences():
+    found, fresh = explore(subsets_of("gaussian"), BetaBinomial(COUNT)), subsets_of("gaussian")
+    for at in range(COUNT):
+        larger, smaller = fresh.fit(found.best | {at}), fresh.fit(found.best - {at})
+        expected = larger.log_evidence - smaller.log_evidence
+        assert found.bayes_factor(frozenset({at})).log == pytest.approx(expected, abs=0.05)
+
+
+def test_a_sampler_cut_short_says_so():
+    found = explore(subsets_of("gaussian"), BetaBinomial(COUNT), effort=1 / sampler.MAX_ROUNDS)
+    assert not found.draws.converged
+
+
+@pytest.mark.parametrize("most", [None, 3])
+def test_the_sparsity_prior_is_a_beta_binomial(most):
+    sizes = np.bincount([len(it) for it in EVERY], np.exp([*map(BetaBinomial(COUNT, most), EVERY)]))
+    expected = stats.betabinom(COUNT, 1, COUNT).pmf(np.arange(COUNT + 1))
+    expected[(most or COUNT) + 1 :] = 0
+    assert sizes == pytest.approx(expected / expected.sum())
+
+
+def test_five_planted_columns_are_found_among_768():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(600, 768))
+    labels = (x[:, :5].sum(axis=1) + random.logistic(size=600) > 0).astype(int)
+    found = explore(Subsets(Design.of_columns(x), Categorical(labels, 2)), BetaBinomial(768))
+    assert found.best == frozenset(range(5))

@@ -1,0 +1,64 @@
+import io
+
+import numpy as np
+import polars as pl
+import pytest
+from rich.console import Console
+
+from selection import select_features
+from selection.features.shapes import curve_words
+from selection.features.terminal import view
+
+
+def shown(columns, **options):
+    console = Console(file=io.StringIO(), width=200)
+    console.print(view(select_features(pl.DataFrame(columns), **options)))
+    text = console.file.getvalue()
+    assert max(map(len, text.splitlines())) <= 80
+    return " ".join(text.split())
+
+
+@pytest.fixture
+def columns():
+    random = np.random.default_rng(0)
+    return {f"x{at}": random.normal(size=400) for at in range(20)}
+
+
+def test_verdicts_shapes_and_a_conclusion(columns):
+    first, second, noise = (columns.pop(name) for name in ("x0", "x1", "x2"))
+    named = {"[bold]x": first, "a very long name " * 6 + "end": second, "same": [1] * 400}
+    text = shown(columns | named | {"y": 2 * first + 2 * second + noise})
+    assert "Target: y (regression). 400 rows" in text
+    assert "* [bold]x numeric keep 1.00" in text
+    assert "▇█ rises steadily" in text
+    assert "more dropped" in text
+    assert "Excluded same: constant" in text
+    assert "The best subset has 2 of 19 columns" in text
+
+
+def test_a_leak_shows_both_selections(columns):
+    y = columns["x0"] + columns.pop("x1")
+    text = shown(columns | {"twice": 2 * y, "y": y})
+    assert text.index("* twice") < text.index("Without twice") < text.index("* x0")
+
+
+def test_nothing_selected(columns):
+    text = shown(columns, interactions=1)
+    assert "No column explains x19" in text
+    assert "No interaction pays" in text
+
+
+@pytest.mark.parametrize(
+    ("curve", "words"),
+    [
+        (lambda x: -x, "falls steadily"),
+        (lambda x: 1 - np.exp(-6 * x), "rises, levels off"),
+        (lambda x: x**4, "rises late"),
+        (lambda x: -((x - 0.4) ** 2), "peaks near 0.4"),
+        (lambda x: np.sin(15 * x), "wavy"),
+        (lambda x: 0 * x, "flat"),
+    ],
+)
+def test_words_for_shapes(curve, words):
+    x = np.linspace(0, 1, 101)
+    assert curve_words(x, curve(x)) == words
