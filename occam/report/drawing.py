@@ -1,6 +1,7 @@
 """What the plots of all kinds share: scales for nats, legends, labels and lines of equal sum."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from occam.report.style import FAINT, GREY, INK, SMALL
-from occam.report.text import shortened
+from occam.report.style import FAINT, GREY, INK, MUTED, SMALL
+from occam.report.text import shortened, shortened_apart
 
 ROW_INCHES = 0.19
 """The height of a named row, or of a line of a legend."""
@@ -38,7 +39,7 @@ def number(value: float, _position: int | None = None) -> str:
 def nats_scale(axes: Axes, which: Literal["x", "y"], values: Sequence[float]) -> None:
     """An axis on which five nats and a thousand can both be read. It takes in 0 and `values`."""
     axis, low, high = getattr(axes, f"{which}axis"), min([0, *values]), max([0, *values])
-    if max(-low, high) > 3 * LINEAR_NATS:
+    if max(-low, high) >= 10 * LINEAR_NATS:
         getattr(axes, f"set_{which}scale")("symlog", linthresh=LINEAR_NATS)
         decades = int(np.log10(max(-low, high)))
         powers = 10.0 ** np.arange(1, decades + 2, 1 + decades // _MAX_DECADES)
@@ -53,10 +54,18 @@ def nats_scale(axes: Axes, which: Literal["x", "y"], values: Sequence[float]) ->
 
 def name_rows(axes: Axes, names: Sequence[str], letters: int = _NAME_LETTERS) -> None:
     """Row 0 is at the top."""
-    axes.set_yticks(range(len(names)), [shortened(name, letters) for name in names], color=INK)
+    axes.set_yticks(range(len(names)), shortened_apart(names, letters), color=INK)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
+
+
+def margin_column(axes: Axes, title: str, cells: Sequence[str]) -> None:
+    """A figure for each of the rows of `name_rows`, to their right."""
+    write = partial(axes.text, transform=axes.get_yaxis_transform(), size=SMALL, color=MUTED)
+    write(1.03, -0.6, title, va="bottom")
+    for row, cell in enumerate(cells):
+        write(1.03, row, cell, va="center")
 
 
 def legend_inches(labels: Sequence[str], width: float) -> float:
@@ -73,8 +82,9 @@ def legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
         loc="outside lower center",
         ncols=_legend_columns(list(entries), width),
     )
-    for text, label in zip(box.get_texts(), entries, strict=True):
-        text.set_text(shortened(label, int(_LEGEND_LETTERS_AN_INCH * width) - 3))
+    labels = shortened_apart(list(entries), int(_LEGEND_LETTERS_AN_INCH * width) - 3)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set_text(label)
 
 
 def _legend_columns(labels: Sequence[str], width: float) -> int:

@@ -79,7 +79,7 @@ def file_stems(names: Sequence[str]) -> list[str]:
 @contextmanager
 def _drawn(plot: Plot, salt: str) -> Iterator[Figure]:
     """Whatever the user's matplotlibrc says, and the same bytes every time."""
-    settings = ["default", SETTINGS | {"svg.hashsalt": salt}]
+    settings: list[Any] = ["default", SETTINGS | {"svg.hashsalt": salt}]
     with _DRAWING, matplotlib.style.context(settings), _quiet_about_fonts():
         figure = Figure(plot.size, layout="constrained")
         plot.draw(figure)

@@ -1,9 +1,10 @@
 """Installed fonts for the letters that matplotlib's own font lacks, such as Devanagari."""
 
 from functools import cache
+from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
+from matplotlib.font_manager import findfont, findSystemFonts, fontManager
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
@@ -23,13 +24,20 @@ def lend_fonts(figure: Figure) -> set[str]:
 
 @cache
 def _family_with(letter: str) -> str | None:
-    fonts = [font for font in fontManager.ttflist if "Last Resort" not in font.name]
-    fonts.sort(key=lambda font: (font.name != _OWN, "Sans" not in font.name, font.name))
-    return next((font.name for font in fonts if _has(font.fname, letter)), None)
+    for path in _font_files():
+        try:
+            font = FT2Font(path)
+            if font.get_char_index(ord(letter)):
+                fontManager.addfont(path)  # it may be newer than matplotlib's list of fonts
+                return font.family_name
+        except (OSError, RuntimeError):  # unreadable, or not scalable
+            continue
+    return None
 
 
-def _has(path: str, letter: str) -> bool:
-    try:
-        return FT2Font(path).get_char_index(ord(letter)) != 0
-    except (OSError, RuntimeError):  # removed since matplotlib listed it, or not scalable
-        return False
+@cache
+def _font_files() -> list[str]:
+    """Plain sans-serif faces first. A last-resort font has only boxes, for every letter."""
+    paths = [Path(path) for path in findSystemFonts() if "LastResort" not in path]
+    paths.sort(key=lambda path: ("Sans" not in path.name, "Regular" not in path.name, path))
+    return [str(findfont(_OWN)), *map(str, paths)]

@@ -114,11 +114,11 @@ def _unpack(path: Path) -> Arrays:
     if _name_of(packed) != path.name:
         raise damaged(path, WHAT, "it has changed since it was saved")
     try:
-        with np.lib.npyio.NpzFile(io.BytesIO(packed), allow_pickle=False) as archive:
-            size = sum(member.file_size for member in archive.zip.infolist())
-            if size > len(packed):
-                raise ValueError("its arrays are larger than the file")
-            return dict(archive)
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > len(packed):  # ours are not compressed
+            raise ValueError("its arrays are larger than the file")
+        return dict(np.load(io.BytesIO(packed), allow_pickle=False))
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise damaged(path, WHAT, str(error)) from None
 

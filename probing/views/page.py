@@ -82,13 +82,17 @@ def _fit_plots(name: str, plots: Plots) -> Iterator[Plot]:
     close = replace(
         plots, candidates=[it for it in plots.candidates if not it.baseline][:_CLOSE_UP]
     )
-    if len(close.candidates) > 3:
+    if len(close.candidates) > 2 and 2 * _reach(close.candidates) < _reach(plots.candidates):
         yield Plot(
             f"{name} fit against Occam leaders",
             f"A closer look at the best {len(close.candidates)}, without the baselines.{numbers}",
             close.fit_against_occam,
             _size(list(close.series)),
         )
+
+
+def _reach(candidates: Sequence[ProbeCandidate]) -> float:
+    return candidates[-1].gap - candidates[0].gap
 
 
 def _size(labels: Sequence[str]) -> tuple[float, float]:

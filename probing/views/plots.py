@@ -79,7 +79,8 @@ class Plots:
         axes = figure.subplots()
         keys: dict[str, Artist] = {}
         for label, run in self.series.items():
-            look = self._look(run[0]) | {"linestyle": "-" if run[0].probe == "linear" else "--"}
+            look = self._look(run[0])
+            look["linestyle"] = "-" if run[0].probe == "linear" else "--"
             axes.errorbar(
                 [each.layer or 0 for each in run],
                 [-each.gap if gaps else each.log_evidence for each in run],

@@ -184,6 +184,8 @@ def _difference(subset: SubsetCandidate, best: SubsetCandidate) -> str:
         return f"{flag}Selected: {', '.join(own) or 'no column'}"
     if subset.name in ("(full)", "(empty)"):
         return flag + ("All columns" if own else "No column")
+    if not others:
+        return f"{flag}Only {listing(own, quote=False)}"
     added, removed = [it for it in own if it not in others], [it for it in others if it not in own]
     changes = {"with": added, "without": removed}
     said = (f"{word} {listing(names, quote=False)}" for word, names in changes.items() if names)

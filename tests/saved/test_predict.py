@@ -159,3 +159,11 @@ def test_out_overwrites_neither_the_rows_nor_the_model(folder, occam):
         before = out.read_bytes()
         assert "overwrite the input" in occam("predict", folder, data, "--out", out).stderr
         assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize(("between", "noted"), [(",,,\n", True), ("\n", True), ("", False)])
+def test_a_blank_row_is_not_dropped_in_silence(between, noted, model, tmp_path):
+    row = '2021-06-01,3,Bern,"two\nlines"\n'
+    (tmp_path / "new.csv").write_text(f"day,size,city,remark\n{row}{between}{row}")
+    found = model.predict(tmp_path / "new.csv")
+    assert (found.frame.height, "blank_rows" in codes(found)) == (2, noted)

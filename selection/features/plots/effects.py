@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from occam.report import drawing
 from occam.report.page import Block, Folded, Plot
-from occam.report.style import GREY, INK, MARKERS, MUTED, PALETTE, SMALL
+from occam.report.style import GREY, INK, MARKERS, PALETTE
 from occam.report.text import shortened
 from selection.features.family import Array
 from selection.features.result import Band, Effect, Findings
@@ -58,7 +59,9 @@ def _plots(effect: Effect, dates: bool, unit: str, prefix: str) -> Iterator[Plot
         caption += f" The {_MAX_LEVELS} commonest of {len(effect.levels):,} levels are shown."
     for start in range(0, len(effect.bands), len(PALETTE)):
         panel = Panel(effect, effect.bands[start : start + len(PALETTE)], title, unit, dates)
-        yield Plot(f"{prefix}effect {effect.feature}{suffix}", caption, panel.draw, panel.size)
+        described = any(band.label == effect.about for band in panel.bands)
+        words = caption if described else f"{effect.feature}, for other classes."
+        yield Plot(f"{prefix}effect {effect.feature}{suffix}", words, panel.draw, panel.size)
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Panel:
             keys = (Line2D([], [], **self._look(at)) for at in range(len(self.bands)))
             drawing.legend(figure, dict(zip(self._labels, keys, strict=True)))
 
-    def _look(self, at: int) -> dict[str, object]:
+    def _look(self, at: int) -> dict[str, Any]:
         if len(self.effect.x) > _FEW_POINTS:
             return {"color": PALETTE[at], "linestyle": _DASHES[at % len(_DASHES)]}
         return {"color": PALETTE[at], "marker": MARKERS[at], "linestyle": ""}
@@ -138,10 +141,7 @@ class Panel:
             mean, reach = np.array(band.mean)[shown], _reach(band)[:, shown]
             axes.errorbar(mean, beside, xerr=reach, elinewidth=1, **self._look(at))
         drawing.name_rows(axes, [self.effect.levels[level] for level in shown], letters=16)
-        margin = {"transform": axes.get_yaxis_transform(), "fontsize": SMALL - 1, "color": MUTED}
-        for row, level in enumerate(shown):
-            axes.text(1.03, row, f"{counts[level]:,}", va="center", **margin)
-        axes.text(1.03, -0.6, "rows", va="bottom", **margin)
+        drawing.margin_column(axes, "rows", [f"{count:,}" for count in counts[shown]])
         axes.axvline(0, color=GREY, linewidth=0.6, zorder=1)
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.set_xlabel(shortened(self.unit, TITLE_LETTERS))

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from occam.report import drawing
 from occam.report.page import Plot
-from occam.report.style import BLUE, GREY, INK, MUTED, ORANGE, SMALL
+from occam.report.style import BLUE, GREY, INK, MUTED, ORANGE
 from selection.features.result import Judged
 
 Named = Sequence[tuple[str, Judged]]
@@ -55,10 +55,7 @@ def _bayes_factors(named: Named, selected: int, figure: Figure) -> None:
     drawing.name_rows(axes, [name for name, _ in named])
     for label in axes.get_yticklabels()[:selected]:
         label.set_fontweight("bold")
-    margin = {"transform": axes.get_yaxis_transform(), "fontsize": SMALL, "color": MUTED}
-    for row, (_, each) in enumerate(named):
-        axes.text(1.03, row, f"{each.probability:.2f}", va="center", **margin)
-    axes.text(1.07, -0.6, "P", va="bottom", **margin)
+    drawing.margin_column(axes, "P", [f"{each.probability:.2f}" for _, each in named])
     axes.axvline(0, color=INK, linewidth=0.6, zorder=1)
     drawing.nats_scale(axes, "x", factors)
     axes.set_xlabel("Log Bayes factor (nats)")
@@ -87,6 +84,6 @@ def _fit_against_occam(named: Named, figure: Figure) -> None:
 
 
 def _key(figure: Figure, named: Named) -> None:
-    given = {each.verdict for _, each in named}
+    given = {str(each.verdict) for _, each in named}
     keys = {it: Line2D([], [], linestyle="", **look) for it, look in _LOOKS.items() if it in given}
     drawing.legend(figure, keys)

@@ -24,11 +24,29 @@ def open_rows(data: Any, about: Description, sep: str | None, header: bool | Non
         named = table.has_header
     else:
         table, named = table_from(data), hasattr(data, "columns") or hasattr(data, "keys")
+    table = replace(table, notes=(*table.notes, *_gap_notes(table)))
     if not named and about.inputs:
         return _by_position(table, about)
     if absent := [each.name for each in about.inputs if not _has(table, each.name)]:
         raise _lacks(table, absent, about)
     return table
+
+
+def _gap_notes(table: Table) -> Iterator[Note]:
+    """Predictions pasted beside the input would slip by one at each row that the reader skips."""
+    steps = np.diff(table.lines)
+    if (steps == 1).all():
+        return
+    if table.dialect:  # a quoted cell may run over several lines
+        for batch in table.batches(table.names):
+            steps -= sum(it.str.count_matches(r"\r\n|\r|\n").to_numpy()[:-1] for it in batch)
+    if len(rows := np.flatnonzero(steps > 1)):
+        message = (
+            f"{table.source} has blank or skipped rows between its data, first above "
+            f"{table.place(int(rows[0]) + 1)}, and they get no prediction. To match predictions "
+            "to rows, --copy an ID column; write NA in a row that is all missing."
+        )
+        yield Note(code="blank_rows", message=message)
 
 
 def _by_position(table: Table, about: Description) -> Table:
