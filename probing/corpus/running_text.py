@@ -1,7 +1,9 @@
 """The text that an encoder reads, and each word's place in it."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from probing.corpus.sentences import Sentence, Word
@@ -33,9 +35,9 @@ class Layout(Enum):
     """How the words of a multiword token appear in the text."""
 
     SPLIT = auto()
-    """`don't` is `do` + `n't`: the surface stays, and each word has its part of it."""
+    """`it's` is `it` + `'s`: the surface stays, and each word has its part of it."""
     WRITTEN_OUT = auto()
-    """`im` is `in` + `dem`: the words replace the surface."""
+    """`im` is `in` + `dem`, `cannot` is `can` + `not`: the words replace the surface."""
     SHARED = auto()
     """A word has no form: the surface stays, and every word has all of it."""
 
@@ -43,8 +45,16 @@ class Layout(Enum):
 def layout(token: Multiword, rows: Sequence[Row]) -> Layout:
     forms = [row.form for row in rows]
     if "".join(forms) == token.surface:
-        return Layout.SPLIT
+        # Tokenizers break at punctuation. Between two letters, one piece could cover both words.
+        fused = any(
+            _is_letter(left[-1]) and _is_letter(right[0]) for left, right in pairwise(forms)
+        )
+        return Layout.WRITTEN_OUT if fused else Layout.SPLIT
     return Layout.SHARED if BLANK in forms else Layout.WRITTEN_OUT
+
+
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LM"
 
 
 def build_sentence(name: str, rows: Sequence[Row], multiwords: Mapping[int, Multiword]) -> Sentence:

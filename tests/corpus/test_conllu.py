@@ -168,14 +168,20 @@ def test_any_forms_come_back_with_their_spans(tmp_path_factory, words):
     assert sentence.text == "".join(form + " " * gap for form, gap in words[:-1]) + words[-1][0]
 
 
-def test_a_multiword_token_made_of_its_words_keeps_its_surface(load):
+def test_a_multiword_token_that_parts_at_punctuation_keeps_its_surface(load):
     corpus = load(
-        row(1, "I") + token("2-3", "don't", "SpaceAfter=No") + row(2, "do") + row(3, "n't")
+        row(1, "So") + token("2-3", "it's", "SpaceAfter=No") + row(2, "it") + row(3, "'s")
         + row(4, ".")
     )  # fmt: skip
-    assert only(corpus).text == "I don't."
-    assert spans(only(corpus)) == [(0, 1), (2, 4), (4, 7), (7, 8)]
+    assert only(corpus).text == "So it's."
+    assert spans(only(corpus)) == [(0, 2), (3, 5), (5, 7), (7, 8)]
     assert corpus.notes == ()
+
+
+def test_words_that_meet_between_two_letters_are_written_apart(load):
+    corpus = load(token("1-2", "cannot") + row(1, "can") + row(2, "not"))
+    assert only(corpus).text == "can not"
+    assert notes(corpus)["multiword_written_out"].endswith(": 1.")
 
 
 def test_a_fused_multiword_token_is_written_out_and_counted(load):
