@@ -36,6 +36,10 @@ def number(value: float, _position: int | None = None) -> str:
     return text.replace("-", "\N{MINUS SIGN}")
 
 
+def round_ticks(most: int, whole: bool = False) -> MaxNLocator:
+    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole)
+
+
 def nats_scale(axes: Axes, which: Literal["x", "y"], values: Sequence[float]) -> None:
     """An axis on which five nats and a thousand can both be read. It takes in 0 and `values`."""
     axis, low, high = getattr(axes, f"{which}axis"), min([0, *values]), max([0, *values])
@@ -45,6 +49,8 @@ def nats_scale(axes: Axes, which: Literal["x", "y"], values: Sequence[float]) ->
         powers = 10.0 ** np.arange(1, decades + 2, 1 + decades // _MAX_DECADES)
         axis.set_ticks([*-powers[::-1], 0, *powers])
         axis.set_minor_locator(NullLocator())
+    else:
+        axis.set_major_locator(round_ticks(5))
     axis.set_major_formatter(FuncFormatter(number))
     scale = axis.get_transform()
     ends = scale.transform(np.array([low, high], dtype=float))

@@ -67,7 +67,7 @@ class Plots:
         axes.set(xlabel="Occam (nats): simpler to the right", ylabel="Fit (nats)")
         axes.margins(0.1)
         for axis in axes.xaxis, axes.yaxis:
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(drawing.round_ticks(5))
             axis.set_major_formatter(FuncFormatter(drawing.number))
         drawing.equal_sums(axes, self.candidates[0].log_evidence)
         keys = {name: Line2D([], [], **self._look(run[0])) for name, run in self.series.items()}

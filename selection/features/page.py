@@ -111,7 +111,7 @@ class _Part:
     def _groups(self) -> Iterator[Block]:
         if groups := self.findings.groups:
             yield Paragraph(
-                "The columns of a group carry the same information. The data may be sure of the "
+                "The columns of a group can stand in for each other. The data may be sure of the "
                 "group without being sure of any member."
             )
             yield Table(

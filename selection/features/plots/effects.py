@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from occam.report import drawing
 from occam.report.page import Block, Folded, Plot
@@ -117,7 +116,7 @@ class Panel:
         axes.plot(rug, 0 * rug + 0.02, "|", transform=edge, color=INK, alpha=0.45, mew=0.6, ms=6)
         axes.axhline(0, color=GREY, linewidth=0.6, zorder=1)
         axes.margins(x=0.03 if len(x) > _FEW_POINTS else 0.4, y=0.1)
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(drawing.round_ticks(5))
         axes.set_ylabel(shortened(self.unit, TITLE_LETTERS))
 
     def _number_axis(self, axes: Axes) -> None:
@@ -130,7 +129,7 @@ class Panel:
         else:
             whole = all(value.is_integer() for value in self.effect.x)
             bins = 3 if max(map(abs, self.effect.x)) >= 1e5 else 5
-            axes.xaxis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole))
+            axes.xaxis.set_major_locator(drawing.round_ticks(bins, whole))
 
     def _levels(self, axes: Axes) -> None:
         counts = np.array(self.effect.counts)
@@ -143,7 +142,7 @@ class Panel:
         drawing.name_rows(axes, [self.effect.levels[level] for level in shown], letters=16)
         drawing.margin_column(axes, "rows", [f"{count:,}" for count in counts[shown]])
         axes.axvline(0, color=GREY, linewidth=0.6, zorder=1)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(drawing.round_ticks(4))
         axes.set_xlabel(shortened(self.unit, TITLE_LETTERS))
 
 
