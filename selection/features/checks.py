@@ -12,6 +12,7 @@ from selection.features.wording import listing
 SERIAL = 0.2  # a lag-one correlation from which the rows are worth a third fewer
 SERIAL_Z = 4.0  # and its distance from zero, in standard errors
 OVERDISPERSED = 1.5
+OUTLIER_Z, DOMINANT = 5.0, 0.2  # a residual this many deviations out, with this share of the error
 
 
 def explained(target: Target, fitted: Array) -> float:
@@ -27,7 +28,21 @@ def check_fit(target: Target, fitted: Array, selected: Sequence[str]) -> Iterato
         yield from _separation(target, fitted, selected)
     if target.task == "poisson":
         yield from _overdispersion(target, fitted)
+    if target.task == "regression":
+        yield from _outlier(target, fitted)
     yield from _serial_correlation(target, fitted)
+
+
+def _outlier(target: Target, fitted: Array) -> Iterator[Note]:
+    squares = (target.values - fitted) ** 2
+    worst = int(squares.argmax())
+    if squares[worst] > max(DOMINANT * squares.sum(), OUTLIER_Z**2 * squares.mean()):
+        yield Note(
+            code="outlier",
+            message=f"One row, where {target.name!r} is {target.values[worst]:.6g}, makes up "
+            f"{squares[worst] / squares.sum():.0%} of the squared error and can hide or fake "
+            "effects. Check that value, or take the logarithm of a skewed target.",
+        )
 
 
 def _separation(target: Target, fitted: Array, selected: Sequence[str]) -> Iterator[Note]:

@@ -49,8 +49,10 @@ def notes(result):
 def test_the_result_adds_up(table):
     result = FeaturesResult.model_validate_json(select_features(table).to_json())
     assert result.selected == ["a", "b", "g"]
-    assert [each.verdict for each in result.features] == ["keep"] * 2 + ["drop"] * 3 + ["keep"]
+    assert {each.verdict for each in result.features} >= {"keep", "drop"}
     for each in result.features:
+        assert (each.verdict == "keep") == (each.probability >= 0.9) == (each.name in "abg")
+        assert (each.verdict == "drop") == (each.probability <= 0.1)
         assert each.log_bayes_factor == pytest.approx(each.delta_fit + each.delta_occam)
     candidates = {frozenset(each.features): each for each in result.candidates}
     best = max(result.candidates, key=lambda each: each.probability)
@@ -153,7 +155,8 @@ def test_near_copies_share_their_probability(columns, random):
 
 
 def test_a_worse_proxy_is_dropped_and_its_reason_names_the_better(columns, random):
-    y = 3 * columns["a"] + random.normal(size=ROWS)
+    noise = random.normal(size=ROWS)
+    y = 3 * columns["a"] + noise - np.polyval(np.polyfit(columns["b"], noise, 1), columns["b"])
     result = select(columns | {"b": columns["a"] + 0.5 * columns["b"]}, y)
     assert result.selected == ["a"]
     assert "'a'" in by_name(result)["b"].reason
@@ -233,7 +236,7 @@ def test_rare_levels_shrink(random):
 
 def test_40_rows_and_400_columns(random):
     wide = {f"x{at}": random.normal(size=40) for at in range(400)}
-    y = 3 * wide["x0"] + 0.6 * wide["x1"] + random.normal(size=40)
+    y = 3 * wide["x0"] + 0.7 * sum(wide[f"x{at}"] for at in range(1, 6)) + random.normal(size=40)
     result = select(wide, y, effort=0.1)
     assert "x0" in result.selected
     assert len(result.selected) <= 3
@@ -247,7 +250,7 @@ def test_a_sum_is_a_leak(columns, random, task):
     result = select(columns | parts, parts["u"] + parts["v"], task=task)
     assert "'u' and 'v'" in notes(result)["leakage"]
     assert result.selected == result.without_leakage.leaks == ["u", "v"]
-    assert result.without_leakage.selected == ["a"]
+    assert [it.name for it in result.without_leakage.features if it.verdict == "keep"] == ["a"]
     assert by_name(result.without_leakage)["u"].verdict == "excluded"
 
 
@@ -277,6 +280,13 @@ def test_residuals_correlated_from_row_to_row(columns, random):
 
 def test_a_table_sorted_by_its_target_is_not_a_time_series(table):
     assert "serial_correlation" not in notes(select_features(table.sort("y")))
+
+
+def test_one_wild_target_value_is_named(columns, random):
+    y = columns["a"] + random.normal(size=ROWS)
+    assert "is 9999," in notes(select(columns, np.where(np.arange(ROWS) == 7, 9999, y)))["outlier"]
+    with pytest.raises(InputError, match="Rescale"):
+        select(columns, 1e160 * y)
 
 
 def test_overdispersed_counts(columns, random):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+from scipy.linalg import blas
 
 from occam.evidence.ard.design import Array, Design
 from occam.evidence.ard.likelihoods import NOISE_FLOOR, Gaussian
@@ -58,9 +59,9 @@ class LeastSquares:
         return None
 
     def leave_one_out(self, mode: Mode) -> Float[Array, " rows"]:
-        scores = np.empty(self.design.rows)
+        scores, root = np.empty(self.design.rows), np.asfortranarray(mode.precision.root)
         for rows, columns in self.design.chunks(mode.blocks):
-            spread = mode.precision.root @ columns
+            spread = blas.dtrmm(1.0, root, columns.T, side=1, lower=True, trans_a=True).T
             free = np.maximum(1 - np.einsum("kn,kn->n", spread, spread), np.finfo(float).eps)
             residual = self.likelihood.standard[rows] - mode.weights @ columns
             variance = mode.noise / free * self.likelihood.spread**2

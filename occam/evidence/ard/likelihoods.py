@@ -10,6 +10,7 @@ from occam.errors import InputError
 from occam.evidence.ard.design import Array, Indices
 
 NOISE_FLOOR = 1e-6  # of the target's variance: an exact fit keeps a finite evidence
+LARGEST_TARGET = 1e140  # its squares, summed over the rows, must not overflow
 MAX_LOG_RATE = 200.0  # a wild trial step must lose the line search, not overflow
 
 Latent = Float[Array, "outputs rows"]
@@ -25,9 +26,11 @@ class Gaussian:
     outputs = 1
 
     def __init__(self, target: Float[Array, " rows"]) -> None:
+        if not np.abs(target).max() < LARGEST_TARGET:
+            raise InputError(f"The target has values beyond {LARGEST_TARGET:g}. Rescale it.")
         self.centre, self.spread = float(target.mean()), float(target.std())
-        if not 0 < self.spread < math.inf:
-            raise InputError("The target is constant or not finite. Choose another target.")
+        if self.spread == 0:
+            raise InputError("The target is constant. Choose another target.")
         self.standard = (target - self.centre) / self.spread
 
     def noise(self, misfit: Array) -> Array:

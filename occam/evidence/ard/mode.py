@@ -31,7 +31,7 @@ class Precision:
 
     @cached_property
     def root(self) -> Float[Array, "m m"]:
-        """R with R'R the posterior covariance."""
+        """Lower triangular R, with R'R the posterior covariance."""
         inverse: Array = lapack.dtrtri(self._factor, lower=True)[0]
         return inverse * self._roots
 

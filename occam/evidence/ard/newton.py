@@ -15,6 +15,7 @@ from occam.evidence.ard.moments import latent_variance, weighted_product
 MAX_ROUNDS = 100
 QUICK = 0.2  # a step must shrink the decrement to this share, or the curvature is renewed
 MAX_HALVINGS = 40
+HELD_SUBSET_BYTES = 2**30  # columns up to this size are built once for all steps to a mode
 DECREMENT = 1e-5  # twice the nats left to gain at which the mode counts as found
 CALL_OVERHEAD, ROW_OVERHEAD = 1e6, 500  # the interpreter's and exp's share, as operations
 
@@ -39,13 +40,15 @@ class Newton:
     largest_scale = 30.0  # logits: separated classes would otherwise push the scale up for ever
     exact = False
 
-    def __init__(self, design: Design, likelihood: Smooth) -> None:
+    def __init__(self, design: Design, likelihood: Smooth, max_bytes: int) -> None:
         self.design, self.likelihood, self.work = design, likelihood, 0.0
+        self._held_bytes = min(HELD_SUBSET_BYTES, max_bytes)
         self.typical_scale = likelihood.typical_scale
 
     def mode(self, blocks: Sequence[int], prior: Array, start: Array) -> Mode:
         """Curvature costs most, so each one serves for as many steps as converge quickly."""
-        held = list(self.design.chunks(blocks)) if self.design.held else None
+        fits = 8 * self.design.rows * len(self.design.indices(blocks)) <= self._held_bytes
+        held = list(self.design.chunks(blocks)) if fits else None
 
         def point(weights: Array) -> _Point:
             return self._point(held or self.design.chunks(blocks), weights, prior)

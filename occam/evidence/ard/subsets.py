@@ -64,7 +64,7 @@ class Subsets:
         self.solver: Solver = (
             LeastSquares(design, likelihood, max_bytes)
             if isinstance(likelihood, Gaussian)
-            else Newton(design, likelihood)
+            else Newton(design, likelihood, max_bytes)
         )
         self.scales = scales or Scales.around(self.solver.typical_scale, self.solver.largest_scale)
         self.profiler = Profiler(design, self.solver, likelihood.outputs, self.scales)
