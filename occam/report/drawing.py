@@ -37,7 +37,7 @@ def number(value: float, _position: int | None = None) -> str:
 
 
 def round_ticks(most: int, whole: bool = False) -> MaxNLocator:
-    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole)
+    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3)
 
 
 def nats_scale(axes: Axes, which: Literal["x", "y"], values: Sequence[float]) -> None:

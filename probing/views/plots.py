@@ -65,7 +65,7 @@ class Plots:
         for each in reversed(self.candidates):
             axes.plot(each.occam, each.fit, markersize=5, **self._look(each))
         axes.set(xlabel="Occam (nats): simpler to the right", ylabel="Fit (nats)")
-        axes.margins(0.1)
+        axes.margins(x=0.1, y=0.14)
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_locator(drawing.round_ticks(5))
             axis.set_major_formatter(FuncFormatter(drawing.number))
