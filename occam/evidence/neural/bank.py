@@ -10,17 +10,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from occam.evidence.neural.observed import Latent, Observed
-from occam.evidence.neural.units import SETTLED, gelu, tuned_variance
+from occam.evidence.neural.units import gelu, tuned_variance
 
 UNITS = 64
+HIDDEN_VARIANCE = 1.0  # a unit may move its bend by about its own width
 SHARPNESS = (2.0, 24.0)  # of a unit's bend: from gentle over the whole range to a tenth of it
-MAX_ROUNDS = 60
+SETTLED = 0.05  # the change in a log scale below which it counts as tuned
+MAX_ROUNDS = 80
 STEPS = 8  # of L-BFGS between updates of the curvature and the priors
 DECREMENT = 0.01  # nats left to gain, for each network, at which the mode counts as found
 
@@ -47,6 +50,21 @@ class Bank:
     def start(self) -> Weights:
         return self.points.new_zeros(len(self.points), self.size)
 
+    def prior(self, variances: Float[Tensor, " networks"]) -> Weights:
+        """The variance of each weight, from that of each network's output layer.
+
+        The hidden layer's is fixed. Were it tuned along, a strong effect would free the units to
+        wander, and training would not settle.
+        """
+        prior = torch.full_like(self.start(), HIDDEN_VARIANCE)
+        prior[:, self.outer] = variances[:, None]
+        return prior
+
+    @property
+    def outer(self) -> slice:
+        """Where the output layer lies among a network's weights."""
+        return slice(-UNITS * self.outputs, None)
+
     def values(self, weights: Weights) -> Float[Tensor, "networks points c"]:
         summed, outer = self._layers(weights)
         units = torch.nn.functional.gelu(summed) / self._hidden[1]
@@ -58,10 +76,10 @@ class Bank:
 
     def jacobian(self, weights: Weights) -> Float[Tensor, "networks points c p"]:
         summed, outer = self._layers(weights)
-        units, slopes = gelu(summed)
+        units, slopes = (each / self._hidden[1] for each in gelu(summed))
         hidden = torch.einsum("fgi,fgk,fkc->fgcik", self._inputs, slopes, outer)
         identity = torch.eye(self.outputs).to(weights)
-        last = torch.einsum("fgk,ca->fgcka", units / self._hidden[1], identity)
+        last = torch.einsum("fgk,ca->fgcka", units, identity)
         raw = torch.cat([hidden.flatten(3), last.flatten(3)], dim=3) / math.sqrt(UNITS)
         return (self.centring @ raw.flatten(2)).view_as(raw)
 
@@ -76,15 +94,17 @@ class Bank:
         jacobian = self.jacobian(weights)
         return jacobian.flatten(1, 2).mT @ (summed[:, :points] @ jacobian).flatten(1, 2)
 
-    def kernel(self, weights: Weights) -> Float[Tensor, "networks points points"]:
+    def kernel(
+        self, weights: Weights, variances: Float[Tensor, " networks"]
+    ) -> Float[Tensor, "networks points points"]:
         """The prior covariance of the linearised networks' values, averaged over outputs."""
-        flat = self.jacobian(weights).flatten(2)
+        flat = (self.jacobian(weights) * self.prior(variances).sqrt()[:, None, None]).flatten(2)
         return flat @ flat.mT / self.outputs
 
     def _layers(self, weights: Weights) -> tuple[Tensor, Tensor]:
-        start, sharpness = self._hidden
+        start = self._hidden[0]
         hidden, outer = weights.split([start.numel(), UNITS * self.outputs], dim=1)
-        summed = self._inputs @ (start + hidden.unflatten(1, start.shape)) * sharpness
+        summed = self._inputs @ (start + hidden.unflatten(1, start.shape))
         return summed, outer.unflatten(1, (UNITS, self.outputs))
 
     @cached_property
@@ -93,13 +113,16 @@ class Bank:
 
     @cached_property
     def _hidden(self) -> tuple[Float[Tensor, "inputs_and_bias units"], Float[Tensor, " units"]]:
-        """The same for every network and device, so that the order of columns decides nothing."""
+        """The starting hidden layer, and each unit's slope, by which its output is divided.
+
+        The same for every network and device, so that the order of columns decides nothing.
+        """
         random = torch.Generator().manual_seed(self.seed)
         directions = torch.randn(self.points.shape[2], UNITS, generator=random)
         bends = 2 * (torch.arange(UNITS) + torch.rand(UNITS, generator=random)) / UNITS - 1
         low, high = SHARPNESS
         sharpness = low * (high / low) ** torch.rand(UNITS, generator=random)
-        start = torch.cat([directions / directions.norm(dim=0), bends[None]])
+        start = torch.cat([directions / directions.norm(dim=0), bends[None]]) * sharpness
         return start.to(self.points), sharpness.to(self.points)
 
 
@@ -107,8 +130,13 @@ class Bank:
 class Trained:
     weights: Weights
     variances: Float[Tensor, " networks"]
-    """Of each network's prior."""
+    """Of the prior of each network's output layer."""
     converged: bool
+
+    @classmethod
+    def untrained(cls, bank: Bank, typical: float = 1.0) -> Self:
+        weights = bank.start()
+        return cls(weights, weights.new_full((len(weights),), typical**2), False)
 
 
 def train(
@@ -122,8 +150,8 @@ def train(
 
     `offset` is added to the networks' sum. `typical` is the hyperprior's scale.
     """
-    weights = bank.start()
-    variances = weights.new_full((len(weights),), typical**2)
+    start = Trained.untrained(bank, typical)
+    weights, variances = start.weights, start.variances
     identity = torch.eye(bank.size).to(weights)
 
     def loss_and_gradient(at: Weights) -> tuple[float, Weights]:
@@ -131,17 +159,18 @@ def train(
         with torch.enable_grad():
             latent = offset + bank.latent(at)
         density, slope = observed.density_and_slope(latent)
-        pull = at.detach() / variances[:, None]
+        pull = at.detach() / bank.prior(variances)
         gradient = pull - torch.autograd.grad(latent, at, slope)[0]
         return float((pull * at.detach()).sum()) / 2 - float(density.sum()), gradient
 
     for done in range(MAX_ROUNDS):
         gram = bank.gram(weights, observed.curvature(offset + bank.latent(weights)))
-        factor = torch.linalg.cholesky(gram + identity / variances[:, None, None])
+        factor = torch.linalg.cholesky(gram + identity / bank.prior(variances)[:, None])
         root = torch.linalg.solve_triangular(factor, identity, upper=False)
         if done:
-            effective = bank.size - root.square().sum((1, 2)) / variances
-            tuned = tuned_variance(variances, weights.square().sum(1), effective, typical)
+            effective = (1 - root[..., bank.outer].square().sum(1) / variances[:, None]).sum(1)
+            length = weights[:, bank.outer].square().sum(1)
+            tuned = tuned_variance(variances, length, effective, typical)
             left = (root @ loss_and_gradient(weights)[1][..., None]).square().sum((1, 2)) / 2
             if left.max() < DECREMENT and (tuned / variances).log().abs().max() / 2 < SETTLED:
                 advance(1 - done / MAX_ROUNDS)
@@ -169,7 +198,11 @@ def _descend(
         return loss
 
     optimiser = torch.optim.LBFGS(
-        [moved], max_iter=STEPS, max_eval=3 * STEPS, line_search_fn="strong_wolfe"
+        [moved],
+        max_iter=STEPS,
+        max_eval=3 * STEPS,
+        tolerance_change=DECREMENT / 10,
+        line_search_fn="strong_wolfe",
     )
     optimiser.step(closure)  # type: ignore[no-untyped-call]
     return weights()

@@ -99,13 +99,20 @@ def extended(network: Network, own: Evidence, blocks: Sequence[int], scales: Sca
 
 
 def leave_one_out(network: Network, variances: dict[int, float]) -> tuple[Array, float]:
-    """Each row's score, and the effective number of parameters, with these blocks added."""
+    """Each row's score, and the effective number of parameters, with these blocks added.
+
+    With H a row's leverage, leaving it out moves its whitened latent values by -H (I - H)^-1 r.
+    """
     shift, added = _Outside(network, list(variances)).posterior(list(variances.values()))
-    own = torch.linalg.solve_triangular(network.factor, network.whitened.flatten(0, 1).T, upper=False)
+    own = torch.linalg.solve_triangular(
+        network.factor, network.whitened.flatten(0, 1).T, upper=False
+    )
     spread = torch.cat([own, added]).T.unflatten(0, network.latent.shape)
-    hat, unwhiten = spread @ spread.mT, torch.linalg.inv(network.root)
-    latent = network.latent + (shift.view_as(network.latent)[:, None] @ unwhiten)[:, 0]
-    scores = network.observed.leave_one_out(latent, unwhiten.mT @ hat @ unwhiten)
+    hat, moved = spread @ spread.mT, shift.view_as(network.latent)[..., None]
+    free = torch.eye(hat.shape[1]).to(hat) - hat
+    moved = moved - hat @ torch.linalg.solve(free, network.residual.view_as(moved) - moved)
+    latent = network.latent + torch.linalg.solve(network.root.mT, moved)[..., 0]
+    scores = network.observed.held_out(latent, free)
     return scores, float(spread.square().sum())
 
 

@@ -42,15 +42,15 @@ class Observed:
         curvature = self.curvature(latent) + JITTER * torch.eye(latent.shape[1]).to(latent)
         return curvature.sqrt() if latent.shape[1] == 1 else torch.linalg.cholesky(curvature)
 
-    def leave_one_out(self, latent: Latent, variance: Square) -> Float[Array, " n"]:
-        """The log density of each row, one Newton step from a posterior with these moments."""
-        free = torch.eye(latent.shape[1]).to(latent) - variance @ self.curvature(latent)
-        slope = self.density_and_slope(latent)[1]
-        without = latent - torch.linalg.solve(free, variance @ slope[..., None])[..., 0]
+    def held_out(self, latent: Latent, free: Square) -> Float[Array, " n"]:
+        """The log density of each row at latent values fitted without it.
+
+        `free` is one less the row's leverage. It widens Gaussian noise to the exact predictive.
+        """
         if isinstance(self.likelihood, Gaussian):
-            residual = self.likelihood.standard - _array(without)[0]
+            residual = self.likelihood.standard - _array(latent)[0]
             return self._normal(residual, self.noise / _array(free[:, 0])[0], self.likelihood)
-        return self.density_and_slope(without)[0]
+        return self.density_and_slope(latent)[0]
 
     @staticmethod
     def _normal(residual: Array, variance: Array | float, target: Gaussian) -> Array:

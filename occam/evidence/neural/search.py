@@ -1,15 +1,14 @@
-"""The best subset for a perceptron, and each block's inclusion probability."""
+"""The trained network from which the search over subsets starts."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
-from occam.evidence.ard import Exploration, SubsetPrior, Subsets
+from occam.evidence.ard import SubsetPrior, Subsets
 from occam.evidence.ard.design import Subset
-from occam.evidence.ard.sampler import sample
-from occam.evidence.ard.search import REFIT_MARGIN, Landscape, climb
+from occam.evidence.ard.search import Landscape, climb
 from occam.evidence.neural.expansion import member_gains
 from occam.evidence.neural.subsets import NetworkSubsets
 
@@ -19,8 +18,10 @@ MAX_RESTARTS = 3
 
 def find_leader(
     subsets: NetworkSubsets, prior: SubsetPrior, forced: Subset, starts: Sequence[Subset]
-) -> Landscape:
-    """Make the best trained network the leader. `starts` hold `forced`, and may be too large.
+) -> Subsets:
+    """Make the best trained network the leader, and return `subsets` as `ard.explore` reads them.
+
+    `starts` hold `forced`, and may be too large.
 
     A block can seem to help only because training again found a better mode. So whenever the
     leader changes, the networks without each of its blocks are trained afresh from it.
@@ -43,20 +44,7 @@ def find_leader(
         if swapped == current or height(swapped) <= height(current):
             break
         current = swapped
-    return landscape
-
-
-def explore(
-    landscape: Landscape, leader: Subset, seed: int, effort: float, advance: Callable[[float], None]
-) -> Exploration:
-    """As `ard.explore`, but from the leader: a climb from nothing would miss x1 x2."""
-    draws = sample(landscape, climb(landscape, leader), seed, effort, advance)
-    while True:
-        best = climb(landscape, landscape.ranked()[0])
-        for at in landscape.outside(best):
-            landscape.subsets.fit(best | {at})
-        if landscape.ranked()[0] == best:
-            return Exploration(landscape, best, draws)
+    return landscape.subsets
 
 
 def _pruned(subsets: NetworkSubsets, landscape: Landscape, start: Subset) -> Subset:
@@ -74,7 +62,7 @@ def _moves(subsets: NetworkSubsets, landscape: Landscape) -> Iterator[Subset]:
     outside = landscape.outside(current)
     rises = landscape.additions(current, outside) - landscape.height(current, current)
     for place in np.argsort(-rises)[:TRAINED_ADDITIONS]:
-        if rises[place] > -REFIT_MARGIN:
+        if rises[place] > 0:
             yield current | {outside[place]}
     for at, _ in reversed(_by_gain(subsets, current)):
         if at not in landscape.forced:

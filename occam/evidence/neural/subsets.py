@@ -4,7 +4,7 @@ A subset's network is trained on its core: the blocks that the leading network h
 gain is too large for a linearisation. The other blocks are added with that network linearised.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -56,9 +56,8 @@ class NetworkSubsets:
         likelihood: Likelihood,
         seed: int,
         max_bytes: int,
-        advance: Callable[[float], None] = lambda networks: None,
     ) -> None:
-        self.perceptron, self.seed, self.advance = perceptron, seed, advance
+        self.perceptron, self.seed = perceptron, seed
         self.design, self.solver, self._max_bytes = Layout(blocks), Clock(), max_bytes
         self.scales = Scales.around(TYPICAL_SCALE, LARGEST_SCALE)
         self.fits: dict[Subset, Evidence] = {}
@@ -99,7 +98,11 @@ class NetworkSubsets:
         if subset in self._networks:
             return subset
         known = subset & self.leader
-        return known | {at for at in subset - known if self._scan(known, at) > STRONG}
+        return known | {
+            at
+            for at in subset - known
+            if known | {at} in self._networks or self._scan(known, at) > STRONG
+        }
 
     def fit(self, subset: Subset, near: Subset = frozenset()) -> Evidence:
         """`near` plays no part, so the evidence does not depend on the path of a search."""
@@ -146,7 +149,6 @@ class NetworkSubsets:
         self._check_size(subset)
         network = train(_inherit(replace(donor), subset, seed), TYPICAL_SCALE)
         self._tick(subset, network.steps)
-        self.advance(1)
         return network
 
     def _tick(self, subset: Subset, steps: float) -> None:

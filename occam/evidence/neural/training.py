@@ -12,10 +12,11 @@ from occam.evidence.ard import Gaussian
 from occam.evidence.ard.likelihoods import NOISE_FLOOR
 from occam.evidence.neural.observed import Latent, Observed, Square
 from occam.evidence.neural.perceptron import Inputs, Perceptron, Weights
-from occam.evidence.neural.units import SETTLED, tuned_variance
+from occam.evidence.neural.units import tuned_variance
 
 MAX_STEPS = 600
 DECREMENT = 0.005  # nats left to gain at which the mode counts as found
+SETTLED = 0.02  # the change in a log scale below which it counts as tuned
 NEAR = 1.0  # nats from the mode at which the priors are worth updating
 PATIENCE = 8  # steps before the first update of the priors, and at most between two
 MAX_DAMPINGS = 40

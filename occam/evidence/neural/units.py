@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-SETTLED = 0.02  # the change in a log scale below which it counts as tuned
-
 
 def gelu(summed: Tensor) -> tuple[Tensor, Tensor]:
     """z Phi(z), and its derivative."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from occam import limits
-from occam.evidence.neural.bank import UNITS, Bank, Weights
+from occam.evidence.neural.bank import UNITS, Bank, Trained
 from selection.features.additive.terms import Columns
 from selection.features.family import Array
 from selection.features.neural.tangents import Directions, Knots
@@ -69,8 +69,8 @@ class Networks:
         tensors = [torch.as_tensor(each, device=device) for each in (points, centring, cells)]
         self.bank = Bank(tensors[0], tensors[1], tensors[2], outputs, seed)
 
-    def directions(self, weights: Weights, most: int) -> list[Directions]:
-        kernels = self.bank.kernel(weights).cpu().numpy()
+    def directions(self, trained: Trained, most: int) -> list[Directions]:
+        kernels = self.bank.kernel(trained.weights, trained.variances).cpu().numpy()
         return [
             Directions.leading(kernel[: len(grid.points), : len(grid.points)], grid.shares, most)
             for kernel, grid in zip(kernels, self.grids, strict=True)

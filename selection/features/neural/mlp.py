@@ -1,17 +1,17 @@
 """Selection among the inputs of one network, each with an ARD precision on its weights."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from occam import limits, progress
 from occam.device import fitting_device
-from occam.evidence.ard import BetaBinomial, Exploration, Gaussian, Poisson, stand_ins
+from occam.evidence.ard import BetaBinomial, Exploration, Gaussian, Poisson, explore, stand_ins
 from occam.evidence.ard.design import Subset
 from occam.evidence.neural.perceptron import Perceptron
-from occam.evidence.neural.search import explore, find_leader
+from occam.evidence.neural.search import find_leader
 from occam.evidence.neural.subsets import NetworkSubsets
 from occam.result import Note
 from selection.features.additive.candidates import FULL_WEIGHTS, LISTED
@@ -45,9 +45,17 @@ class OneNetwork:
                 subsets = study.subsets
                 if subsets.size(study.full) <= TRAINED_WHOLE:
                     starts.append(study.full)
-                landscape = find_leader(subsets, study.prior, study.forced, starts)
+                led = find_leader(subsets, study.prior, study.forced, starts)
             with progress.stage("Searching subsets", 1.0) as advance:
-                found = explore(landscape, subsets.leader, problem.seed, problem.effort, advance)
+                found = explore(
+                    led,
+                    study.prior,
+                    study.forced,
+                    problem.seed,
+                    problem.effort,
+                    subsets.leader,
+                    advance,
+                )
             with progress.stage("Comparing the best subsets"):
                 selection = study.selection(found)
             others = common.reseeded(
@@ -104,7 +112,9 @@ class Study:
         covered = stand_ins.rivals(found, blocks)
         alone = self.subsets.scan(frozenset(), blocks) > MATTERS_ALONE
         figures = {
-            name: _figures(found, [at], names[covered[at]] if at in covered else None, bool(alone[at]))
+            name: _figures(
+                found, [at], names[covered[at]] if at in covered else None, bool(alone[at])
+            )
             for at, name in enumerate(names)
         }
         listed = dict(self._candidates(found))
@@ -224,5 +234,5 @@ class Study:
                 yield Note(
                     code="levels_pooled",
                     message=f"Column {feature.name!r} has {len(feature.levels):,} levels. At most "
-                    f"the {MAX_LEVELS - 1} commonest get an input of their own; the rest share one.",
+                    f"the {MAX_LEVELS - 1} commonest get their own input; the rest share one.",
                 )

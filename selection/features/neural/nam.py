@@ -12,7 +12,7 @@ from occam import progress
 from occam.device import fitting_device
 from occam.evidence.ard import explore
 from occam.evidence.ard.design import Subset
-from occam.evidence.neural.bank import Weights, train
+from occam.evidence.neural.bank import Trained, train
 from occam.evidence.neural.observed import Observed
 from selection.features.additive.bases import Line
 from selection.features.additive.family import _selection
@@ -48,7 +48,12 @@ class NeuralAdditive:
                 space = builder.with_pairs(space, pairs)
             with progress.stage("Searching subsets", 1.0) as advance:
                 found = explore(
-                    space.subsets, space.prior, space.forced, problem.seed, problem.effort, advance
+                    space.subsets,
+                    space.prior,
+                    space.forced,
+                    problem.seed,
+                    problem.effort,
+                    advance=advance,
                 )
             with progress.stage("Comparing the best subsets"):
                 selection = _selection(space, found)
@@ -89,8 +94,8 @@ class Builder:
         networks = self._networks([plain[at].features for at in bent])
         width = self.width or 2 + waves_for(problem.n, len(bent), len(problem.target.classes))
 
-        def space_at(weights: Weights) -> Space:
-            mains, found = list(plain), networks.directions(weights, width)
+        def space_at(trained: Trained) -> Space:
+            mains, found = list(plain), networks.directions(trained, width)
             for at, grid, directions in zip(bent, networks.grids, found, strict=True):
                 line, *rest = plain[at].parts
                 curve = NetworkCurve(**dict(line), knots=grid.knots[0], directions=directions)
@@ -105,16 +110,20 @@ class Builder:
         features = {each.name: each for each in self.problem.features}
         factors = {name: factor_of(features[name], True) for pair in pairs for name in pair}
         bent = [pair for pair in pairs if not any(_flat(factors[name]) for name in pair)]
-        plain = [Pair.fit(factors[a], factors[b], space.data) for a, b in pairs if (a, b) not in bent]
+        plain = [
+            Pair.fit(factors[a], factors[b], space.data) for a, b in pairs if (a, b) not in bent
+        ]
         if not bent:
             return Space(self.problem, space.mains, plain)
         networks = self._networks(bent)
 
-        def space_at(weights: Weights) -> Space:
-            terms, found = [], networks.directions(weights, PAIR_DIRECTIONS)
+        def space_at(trained: Trained) -> Space:
+            terms, found = [], networks.directions(trained, PAIR_DIRECTIONS)
             for (a, b), grid, directions in zip(bent, networks.grids, found, strict=True):
                 knots = grid.knots[0], grid.knots[1]
-                raw = NetworkPair(factors=(factors[a], factors[b]), knots=knots, directions=directions)
+                raw = NetworkPair(
+                    factors=(factors[a], factors[b]), knots=knots, directions=directions
+                )
                 means = raw.columns(space.data, slice(None)).mean(axis=1)
                 terms.append(raw.model_copy(update={"offsets": means.tolist()}))
             return Space(self.problem, space.mains, [*terms, *plain])
@@ -130,13 +139,13 @@ class Builder:
     def _train(
         self,
         networks: Networks,
-        space_at: Callable[[Weights], Space],
+        space_at: Callable[[Trained], Space],
         blocks: Sequence[int],
         label: str,
     ) -> Space:
-        """The noise and all other terms are held as a first fit, with untrained networks, has them."""
+        """The noise and the other terms are held at a first fit, made with untrained networks."""
         with progress.stage(label, 1.0) as advance:
-            first = space_at(networks.bank.start())
+            first = space_at(Trained.untrained(networks.bank))
             best, subsets = first.climb(), first.subsets
             mode = subsets.mode(best)
             weights, outputs = mode.weights.copy(), subsets.likelihood.outputs
@@ -150,7 +159,7 @@ class Builder:
             observed = Observed(subsets.likelihood, mode.noise)
             trained = train(networks.bank, observed, offset, typical, advance)
             self.converged &= trained.converged
-            return space_at(trained.weights)
+            return space_at(trained)
 
 
 def gain_information(space: Space, best: Subset) -> dict[tuple[int, int], float]:
@@ -163,7 +172,9 @@ def gain_information(space: Space, best: Subset) -> dict[tuple[int, int], float]
     terms = np.zeros((len(places), len(mode.weights)))
     for row, place in zip(terms, places.values(), strict=True):
         row[place] = mode.weights[place]
-    covariance = np.linalg.inv(terms @ mode.precision.gram @ terms.T / mode.noise + np.eye(len(terms)))
+    covariance = np.linalg.inv(
+        terms @ mode.precision.gram @ terms.T / mode.noise + np.eye(len(terms))
+    )
     squares = covariance**2 / np.outer(covariance.diagonal(), covariance.diagonal())
     return {
         (first, second): float(-np.log1p(-squares[i, j]) / 2)

@@ -88,7 +88,12 @@ def partial_dependences(model: PerceptronModel, problem: Problem) -> Iterator[Ef
             at = slice(start, start := start + width(part))
             dependence = _Dependence(model, problem.target, part, at, background, x[:, at])
             effect = _panel(features[term.feature], part, dependence)  # type: ignore[arg-type]
-            yield effect.model_copy(update={"kind": "partial dependence"})
+            shape = "flat on average" if all(map(_holds_zero, effect.bands)) else effect.shape
+            yield effect.model_copy(update={"kind": "partial dependence", "shape": shape})
+
+
+def _holds_zero(band: Band) -> bool:
+    return max(band.lower) <= 0 <= min(band.upper)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,198 @@
+"""The one network's evidence, against autograd, dense Gaussian algebra and laplace-torch."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+
+from occam.errors import LimitError
+from occam.evidence.ard import Categorical, Gaussian, Poisson
+from occam.evidence.ard.likelihoods import contrasts
+from occam.evidence.neural import expansion, training
+from occam.evidence.neural.perceptron import Perceptron
+from occam.evidence.neural.subsets import NetworkSubsets
+
+ROWS, UNITS = 60, 4
+TASKS = ("regression", "binary", "multiclass", "poisson")
+
+
+def planted(task, max_bytes=2**30):
+    """Blocks 0 and 1 matter. Block 1 has two inputs."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(ROWS, 5))
+    y = x[:, 0] + x[:, 1] * x[:, 0] - x[:, 2] + 0.5 * random.normal(size=ROWS)
+    likelihood = {
+        "regression": Gaussian(3 * y + 7),
+        "binary": Categorical((y > 0).astype(int), 2),
+        "multiclass": Categorical(np.digitize(y, [-0.7, 0.7]), 3),
+        "poisson": Poisson(random.poisson(np.exp(y / 3)).astype(float)),
+    }[task]
+    blocks = torch.tensor(x).split([1, 2, 1, 1], dim=1)
+    return NetworkSubsets(
+        Perceptron(UNITS, likelihood.outputs, 2.0), blocks, likelihood, 0, max_bytes
+    )
+
+
+def forward(weights, x, outputs):
+    intercepts, outer, biases, inner = weights.split(
+        [outputs, UNITS * outputs, UNITS, UNITS * x.shape[1]]
+    )
+    units = torch.nn.functional.gelu(x @ inner.view(-1, UNITS) + biases)
+    return units @ outer.view(UNITS, outputs) + intercepts
+
+
+def log_likelihood(observed, latent):
+    target = observed.likelihood
+    if isinstance(target, Gaussian):
+        own_units = torch.distributions.Normal(
+            target.spread * latent[:, 0], target.spread * observed.noise**0.5
+        )
+        return own_units.log_prob(torch.tensor(target.spread * target.standard)).sum()
+    if isinstance(target, Poisson):
+        counts = torch.distributions.Poisson((latent[:, 0] + target.offset).exp())
+        return counts.log_prob(torch.tensor(target.counts)).sum()
+    logits = latent @ torch.tensor(contrasts(target.outputs + 1)).T
+    return (
+        torch.distributions.Categorical(logits=logits).log_prob(torch.tensor(target.labels)).sum()
+    )
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_evidence_is_laplace_at_a_mode_of_autograd(task):
+    subsets = planted(task)
+    network = subsets.network(frozenset({0, 1}))
+    outputs, weights = network.perceptron.outputs, network.weights
+
+    def latent(at):
+        return forward(at, network.x, outputs).flatten()
+
+    def fit(flat):
+        return log_likelihood(network.observed, flat.view(ROWS, outputs))
+
+    jacobian = torch.autograd.functional.jacobian(latent, weights, vectorize=True)
+    bend = torch.autograd.functional.hessian(fit, latent(weights), vectorize=True)
+    gram, prior = -jacobian.T @ bend @ jacobian, network.precision.diag()
+    gradient = torch.func.grad(lambda at: fit(latent(at)))(weights) - prior @ network.departure
+    found = subsets.fit(frozenset({0, 1}))
+    assert found.converged
+    assert gradient @ torch.linalg.solve(gram + prior, gradient) / 2 < training.DECREMENT
+    assert found.fit == pytest.approx(float(fit(latent(weights))), abs=1e-5)
+    assert found.occam_curvature == pytest.approx(
+        float(prior.logdet() - (gram + prior).logdet()) / 2, abs=1e-5
+    )
+    hessian = torch.autograd.functional.hessian(lambda at: fit(latent(at)), weights, vectorize=True)
+    left_out = network.perceptron.residual_hessian(weights, network.x, network.fit_and_slope[1])
+    np.testing.assert_allclose(left_out - gram, hessian, atol=1e-4)
+
+
+def test_the_evidence_is_that_of_laplace_torch():
+    from laplace import FullLaplace
+    from laplace.curvature import GGNInterface
+
+    subsets = planted("regression")
+    network, found = subsets.network(frozenset({0, 1})), subsets.fit(frozenset({0, 1}))
+
+    def reordered(vector):
+        intercepts, outer, hidden = network.perceptron.layers(vector)
+        return torch.cat([hidden[1:].T.flatten(), hidden[0], outer.flatten(), intercepts])
+
+    module = torch.nn.Sequential(
+        torch.nn.Linear(3, UNITS), torch.nn.GELU(), torch.nn.Linear(UNITS, 1)
+    ).double()
+    torch.nn.utils.vector_to_parameters(reordered(network.weights), module.parameters())
+    peer = FullLaplace(
+        module,
+        "regression",
+        sigma_noise=torch.tensor(network.observed.noise**0.5).double(),
+        prior_precision=reordered(network.precision),
+        prior_mean=reordered(network.weights - network.departure),
+        backend=GGNInterface,
+    )
+    target = network.observed.likelihood
+    rows = torch.utils.data.TensorDataset(network.x, torch.tensor(target.standard)[:, None])
+    peer.fit(torch.utils.data.DataLoader(rows, batch_size=ROWS))
+    expected = float(peer.log_marginal_likelihood()) - ROWS * np.log(target.spread)
+    assert found.log_evidence - found.occam_scales == pytest.approx(expected, abs=1e-3)
+
+
+class Linearised:
+    """The trained regression network as a Gaussian process, with blocks 2 and 3 at zero."""
+
+    def __init__(self):
+        self.subsets = planted("regression")
+        network = self.network = self.subsets.network(frozenset({0, 1}))
+        # Newton's last step, so that the formulas for a mode hold to rounding
+        for _ in range(20):
+            network = self.network = training._step(network, 0.0)[0]
+        x = torch.cat(list(network.blocks), dim=1)
+        weights = torch.nn.functional.pad(network.weights, (0, 2 * UNITS))
+        self.jacobian = torch.func.jacrev(lambda at: forward(at, x, 1)[:, 0])(weights).numpy()
+        own = self.jacobian[:, : -2 * UNITS] @ network.departure.numpy()
+        self.y = network.observed.likelihood.standard - network.latent[:, 0].numpy() + own
+
+    def kernel(self, *variances):
+        prior = np.concatenate([1 / self.network.precision.numpy(), np.repeat(variances, UNITS)])
+        return self.jacobian * prior @ self.jacobian.T + self.network.observed.noise * np.eye(ROWS)
+
+    def log_bayes_factor(self, *variances):
+        with_them, without = (
+            multivariate_normal(cov=self.kernel(*it)).logpdf(self.y) for it in (variances, (0, 0))
+        )
+        return with_them - without
+
+
+def test_added_blocks_give_the_bayes_factors_of_the_linearised_network():
+    dense = Linearised()
+    network, scales = dense.network, dense.subsets.scales
+    profile = [dense.log_bayes_factor(variance, 0) for variance in scales.variances]
+    assert expansion.scan(network, 2, scales) == pytest.approx(
+        logsumexp(profile + scales.log_weights), abs=1e-4
+    )
+    own = expansion.evidence(network, scales)
+    both = expansion.extended(network, own, [2, 3], scales)
+    gained = (both.log_evidence - both.occam_scales) - (own.log_evidence - own.occam_scales)
+    assert gained == pytest.approx(
+        dense.log_bayes_factor(both.variances[2], both.variances[3]), abs=1e-4
+    )
+    assert both.occam < own.occam
+
+
+def test_leave_one_out_is_that_of_the_linearised_network():
+    dense = Linearised()
+    inverse = np.linalg.inv(dense.kernel(0.04, 0.01))
+    variance, spread = 1 / inverse.diagonal(), dense.network.observed.likelihood.spread
+    expected = -0.5 * (
+        np.log(2 * np.pi * variance * spread**2) + (inverse @ dense.y) ** 2 * variance
+    )
+    scores, effective = expansion.leave_one_out(dense.network, {2: 0.04, 3: 0.01})
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+    assert effective == pytest.approx(ROWS - dense.network.observed.noise * inverse.trace())
+
+
+def test_the_price_of_tuning_is_the_mean_over_the_hyperprior():
+    dense = Linearised()
+    network, scales = dense.network, dense.subsets.scales
+
+    def log_evidence(variance):
+        dense.network = replace(network, variances={**network.variances, 0: variance})
+        return multivariate_normal(cov=dense.kernel(0, 0)).logpdf(dense.y)
+
+    mean, tuned = expansion.member_gains(network, scales)[0]
+    profile = np.array([log_evidence(each) for each in scales.variances])
+    expected = logsumexp(profile + scales.log_weights) - log_evidence(network.variances[0])
+    assert mean - tuned == pytest.approx(expected, abs=1e-3)
+    assert profile.max() - log_evidence(network.variances[0]) < 0.5
+
+
+def test_training_that_is_cut_short_says_so(monkeypatch):
+    monkeypatch.setattr(training, "MAX_STEPS", 3)
+    assert not planted("regression").fit(frozenset({0, 1})).converged
+
+
+def test_a_network_past_the_limit_is_refused():
+    subsets = planted("regression", max_bytes=40_000)
+    with pytest.raises(LimitError, match="--family additive"):
+        subsets.network(frozenset({0, 1}))
