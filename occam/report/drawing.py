@@ -20,14 +20,8 @@ LINEAR_NATS = 10
 _NAME_LETTERS, _LEGEND_LETTERS_AN_INCH = 24, 13
 _MAX_DECADES = 5
 _CLEARANCE = 3  # pixels around a label
-_PLACES = (
-    (5, -2.5),
-    (-5, -2.5),
-    (3, 4),
-    (-3, 4),
-    (3, -10),
-    (-3, -10),
-)  # points from a marker to its label
+# Points from a marker to its label: beside it, then above, then below.
+_PLACES = ((5, -2.5), (-5, -2.5), (3, 4), (-3, 4), (3, -10), (-3, -10), (-1, -14))
 
 
 def number(value: float, _position: int | None = None) -> str:
