@@ -103,7 +103,7 @@ class Bank:
 
     def _layers(self, weights: Weights) -> tuple[Tensor, Tensor]:
         start = self._hidden[0]
-        hidden, outer = weights.split([start.numel(), UNITS * self.outputs], dim=1)
+        hidden, outer = weights[:, : start.numel()], weights[:, self.outer]
         summed = self._inputs @ (start + hidden.unflatten(1, start.shape))
         return summed, outer.unflatten(1, (UNITS, self.outputs))
 

@@ -107,7 +107,7 @@ def leave_one_out(network: Network, variances: dict[int, float]) -> tuple[Array,
     own = torch.linalg.solve_triangular(
         network.factor, network.whitened.flatten(0, 1).T, upper=False
     )
-    spread = torch.cat([own, added]).T.unflatten(0, network.latent.shape)
+    spread = torch.cat([own, added]).T.reshape(*network.latent.shape, -1)
     hat, moved = spread @ spread.mT, shift.view_as(network.latent)[..., None]
     free = torch.eye(hat.shape[1]).to(hat) - hat
     moved = moved - hat @ torch.linalg.solve(free, network.residual.view_as(moved) - moved)
@@ -147,7 +147,7 @@ class _Outside:
 def _profile(precision: Tensor, gradient: Tensor, scales: Scales) -> Float[Array, " scales"]:
     slope = gradient.cpu().numpy()[None]
     spectrum = Spectrum.of(precision.cpu().numpy()[None], np.ones_like(slope)[None], scales)
-    return np.asarray(spectrum.form(slope, slope) - spectrum.log_determinant())[0, 0] / 2
+    return np.ravel(spectrum.form(slope, slope) - spectrum.log_determinant()) / 2
 
 
 def _gain(precision: Tensor, gradient: Tensor, scales: Scales) -> float:

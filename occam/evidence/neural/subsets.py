@@ -4,7 +4,7 @@ A subset's network is trained on its core: the blocks that the leading network h
 gain is too large for a linearisation. The other blocks are added with that network linearised.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -64,7 +64,7 @@ class NetworkSubsets:
         self._networks: dict[Subset, Network] = {}
         self._scans: dict[tuple[Subset, int], float] = {}
         # A stored network holds only its weights. Its working copy also holds its Jacobian.
-        self._working = lru_cache(KEPT_JACOBIANS)(replace)
+        self._working: Callable[[Network], Network] = lru_cache(KEPT_JACOBIANS)(replace)
         centre = perceptron.shared_prior[0].to(blocks[0])
         self._blank = Network(perceptron, Observed(likelihood), blocks, {}, centre)
         self._leader = self._blank

@@ -90,7 +90,7 @@ class Network:
         slope = self.fit_and_slope[1][..., None]
         if slope.shape[1] == 1:
             return (slope / self.root).flatten()
-        return torch.linalg.solve(self.root, slope).flatten()
+        return torch.flatten(torch.linalg.solve(self.root, slope))
 
     @cached_property
     def gradient(self) -> Weights:

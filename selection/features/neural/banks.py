@@ -40,8 +40,8 @@ class Grid:
         return cls(
             knots,
             np.stack(mesh, axis=-1).reshape(-1, len(columns)),
-            reduce(np.kron, shares),
-            reduce(np.kron, [np.eye(len(each)) - each for each in shares]),
+            _kron(shares),
+            _kron([np.eye(len(each)) - each for each in shares]),
             np.where(nearest.min(axis=0) < 0, -1, cells),
         )
 
@@ -75,6 +75,10 @@ class Networks:
             Directions.leading(kernel[: len(grid.points), : len(grid.points)], grid.shares, most)
             for kernel, grid in zip(kernels, self.grids, strict=True)
         ]
+
+
+def _kron(factors: Sequence[Array]) -> Array:
+    return reduce(lambda left, right: np.asarray(np.kron(left, right)), factors)
 
 
 def _check_size(networks: int, inputs: int, rows: int, outputs: int) -> None:

@@ -19,7 +19,7 @@ from selection.features.additive.family import _selection
 from selection.features.additive.model import AdditiveModel
 from selection.features.additive.pairs import with_pairs
 from selection.features.additive.space import Space, likelihood_of
-from selection.features.additive.terms import Main, Pair, factor_of, waves_for
+from selection.features.additive.terms import Main, Pair, Term, factor_of, waves_for
 from selection.features.family import Array, Problem, Selection, cells
 from selection.features.neural import common
 from selection.features.neural.banks import Networks
@@ -151,9 +151,7 @@ class Builder:
             weights, outputs = mode.weights.copy(), subsets.likelihood.outputs
             for at, place in subsets.profiler.places(mode.blocks).items():
                 if at in blocks:
-                    term = first.terms[at]
-                    own = term.parts[0] if isinstance(term, Main) else term
-                    weights[place][: own.shapes().shape[1] * outputs] = 0
+                    weights[place].reshape(-1, outputs)[_network_columns(first.terms[at])] = 0
             offset = torch.as_tensor(_latent(first, best, weights), device=self.device)
             typical = subsets.solver.typical_scale * mode.noise**0.5 / UNIT_SD
             observed = Observed(subsets.likelihood, mode.noise)
@@ -205,6 +203,11 @@ def _retrained(space: Space, best: Subset, seed: int, device: torch.device) -> f
     wanted = {space.terms[at].features for at in best}
     subset = frozenset(at for at, term in enumerate(again.terms) if term.features in wanted)
     return again.subsets.fit(subset).log_evidence
+
+
+def _network_columns(term: Term) -> slice:
+    """All of a pair's. Of a feature's own term, those of its curve but the line."""
+    return slice(1, term.parts[0].shapes().shape[1]) if isinstance(term, Main) else slice(None)
 
 
 def _latent(space: Space, subset: Subset, weights: Array) -> Array:

@@ -96,7 +96,7 @@ class NetworkCurve(Line):
 
 
 class NetworkMain(Main):
-    parts: list[NetworkCurve | Basis]  # type: ignore[assignment]
+    parts: list[NetworkCurve | Basis]
 
 
 class NetworkPair(Pair):
@@ -115,7 +115,7 @@ class NetworkPair(Pair):
         for i, down in enumerate(downs):
             for j, across in enumerate(acrosses):
                 total += table[:, row + i, column + j] * (down * across)
-        return total - np.array(self.offsets or [0.0])[:, None]
+        return np.asarray(total - np.array(self.offsets or [0.0])[:, None])
 
     def shapes(self) -> Array:
         return np.array([self.directions.variances])
