@@ -104,8 +104,8 @@ class Bank:
     def _layers(self, weights: Weights) -> tuple[Tensor, Tensor]:
         start = self._hidden[0]
         hidden, outer = weights[:, : start.numel()], weights[:, self.outer]
-        summed = self._inputs @ (start + hidden.unflatten(1, start.shape))
-        return summed, outer.unflatten(1, (UNITS, self.outputs))
+        summed = self._inputs @ (start + hidden.reshape(-1, *start.shape))
+        return summed, outer.reshape(-1, UNITS, self.outputs)
 
     @cached_property
     def _inputs(self) -> Tensor:

@@ -18,7 +18,8 @@ MAX_STEPS = 600
 DECREMENT = 0.005  # nats left to gain at which the mode counts as found
 SETTLED = 0.02  # the change in a log scale below which it counts as tuned
 NEAR = 1.0  # nats from the mode at which the priors are worth updating
-PATIENCE = 8  # steps before the first update of the priors, and at most between two
+PATIENCE = 8  # steps at most between two updates of the priors, and at least before the first
+FIRST_WAIT = 40  # at most before the first: a prior that shrinks early shuts out a late learner
 MAX_DAMPINGS = 40
 
 
@@ -125,16 +126,15 @@ class Network:
 
 def train(network: Network, typical: float) -> Network:
     """Damped Newton steps, with MacKay's updates of the priors and the noise between them."""
-    damping, waited = 1.0, 0
+    damping, due, near = 1.0, FIRST_WAIT, DECREMENT
     for step in range(MAX_STEPS):
         left = float(network.gradient @ _solve(network.factor, network.gradient)) / 2
-        waited += 1
-        if step >= PATIENCE and (left < NEAR or waited >= PATIENCE):
+        if step >= PATIENCE and (left < near or step >= due):
             tuned, change = _tune(network, typical)
             if left < DECREMENT and change < SETTLED:
                 return replace(network, converged=True, steps=step)
             if change >= SETTLED:
-                network, waited = tuned, 0
+                network, due, near = tuned, step + PATIENCE, NEAR
         network, damping = _step(network, damping)
     return replace(network, converged=False, steps=MAX_STEPS)
 
