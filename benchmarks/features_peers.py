@@ -6,6 +6,7 @@ Boruta and interpret-core come with the `bench` extra; mgcv is Debian's r-cran-m
 import subprocess
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,15 @@ import polars as pl
 MGCV_BASIS = 10  # functions in a default smooth: mgcv needs more rows than coefficients
 
 _BAM = """
-library(mgcv); files <- commandArgs(TRUE); d <- read.csv(files[1]); x <- setdiff(names(d), "y")
+suppressMessages(library(mgcv)); files <- commandArgs(TRUE)
+d <- read.csv(files[1]); x <- setdiff(names(d), "y")
 seconds <- system.time(m <- bam(reformulate(sprintf("s(%s)", x), "y"), data = d, select = TRUE,
                                 discrete = TRUE))[["elapsed"]]
 cat(seconds, x[summary(m)$s.table[, "p-value"] < 0.05], sep = "\\n")
 """
 _GAM = """
-library(mgcv); files <- commandArgs(TRUE); d <- read.csv(files[1]); x <- setdiff(names(d), "y")
+suppressMessages(library(mgcv)); files <- commandArgs(TRUE)
+d <- read.csv(files[1]); x <- setdiff(names(d), "y")
 m <- gam(reformulate(sprintf("s(%s)", x), "y"), data = d, select = TRUE, method = "REML")
 cat(predict(m, read.csv(files[2])), sep = "\\n")
 """
@@ -37,7 +40,9 @@ def boruta(table: pl.DataFrame, cores: int = 1) -> Choice:
     forest = RandomForestRegressor if table["y"].dtype.is_numeric() else RandomForestClassifier
     start = time.perf_counter()
     selector = BorutaPy(forest(max_depth=5, n_jobs=cores), n_estimators="auto", random_state=0)
-    return _named(table, selector.fit(x, y).support_), time.perf_counter() - start
+    with warnings.catch_warnings(record=True):  # scikit-learn's threads warn once for each tree
+        selector.fit(x, y)
+    return _named(table, selector.support_), time.perf_counter() - start
 
 
 def lasso(table: pl.DataFrame) -> Choice:

@@ -52,7 +52,7 @@ class Draws:
         return self.stderr <= ACCEPTED_STDERR
 
     def any_of(self, blocks: list[int]) -> float:
-        """The probability that at least one of `blocks` is in, within the bounds that theirs set."""
+        """The probability that at least one of `blocks` is in, bounded by their own."""
         estimate, each = self.members[:, blocks].any(axis=1).mean(), self.probabilities[blocks]
         return float(np.clip(estimate, each.max(), min(each.sum(), 1.0)))
 
