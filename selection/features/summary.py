@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from selection.features.result import FeaturesResult, FeatureVerdict, Findings
+from selection.features.result import KEEP, FeaturesResult, FeatureVerdict, Findings
 from selection.features.wording import counted, listing
 
 _UNITS = {"target": "units of {target}", "logit": "log odds", "log rate": "log rate of {target}"}
@@ -71,7 +71,9 @@ def _doubts(findings: Findings) -> str:
     unsure = [each.name for each in by_strength(findings) if each.verdict == "unsure"]
     if not unsure:
         return "No verdict is in doubt."
-    why = ", partly because columns stand in for each other" if findings.groups else ""
+    sure = sum(group.probability >= KEEP for group in findings.groups)
+    which = "a group" if sure == 1 else f"each of {sure} groups"
+    why = f", though they do call for one from {which} of stand-ins" if sure else ""
     return f"The data leave {_names(unsure)} in doubt{why}."
 
 
