@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from occam.errors import InputError, suggest
 from occam.result import Note
 from selection.dataset.records import Feature, Target
-from selection.features.result import Effect, Group, SubsetCandidate
+from selection.features.result import Effect, Group, PairEffect, SubsetCandidate
 
 Array = NDArray[np.float64]
 
@@ -101,6 +101,7 @@ class Selection:
     predictor: Predictor
     interactions: Mapping[tuple[str, str], Figures] = field(default_factory=dict)
     """The pairs in the best subset."""
+    pair_effects: Sequence[PairEffect] = ()
     groups: Sequence[Group] = ()
     probability_stderr: float = 0.0
     notes: Sequence[Note] = ()

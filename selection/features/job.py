@@ -123,6 +123,7 @@ def _findings(
         "interactions": verdicts.interactions(selection),
         "groups": list(selection.groups),
         "effects": list(selection.effects),
+        "pair_effects": list(selection.pair_effects),
         "probability_stderr": selection.probability_stderr,
         "explained": checks.explained(dataset.target, fitted),
     }

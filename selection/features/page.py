@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from occam.report.page import Block, Column, Facts, Folded, Page, Paragraph, Section, Table
 from selection.features import summary
-from selection.features.plots.effects import effect_blocks
+from selection.features.plots.effects import effect_blocks, pair_plots
 from selection.features.plots.evidence import Named, evidence_plots
 from selection.features.result import (
     DROP,
@@ -133,6 +133,7 @@ class _Part:
         if pairs := self.findings.interactions:
             yield Paragraph("These pairs pay for themselves, and for the search over all pairs.")
             yield _verdict_table([(_pair_name(each), each) for each in pairs], len(pairs))
+            yield from pair_plots(self.findings, summary.effect_unit(self.result), self._prefix)
         elif self.result.spec.get("interactions"):
             yield Paragraph("No interaction pays for itself and for the search.")
 

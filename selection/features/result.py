@@ -84,6 +84,14 @@ class Effect(Record):
     """That band's standard deviation over the rows."""
 
 
+class PairEffect(Effect):
+    """Two columns together, their own effects included. A band's label is a value of `given`."""
+
+    given: str
+    of: str | None = None
+    """The class whose logit this is; null for a numeric target."""
+
+
 class SubsetCandidate(Candidate):
     features: list[str]
     interactions: list[tuple[str, str]] = Field([])
@@ -101,6 +109,7 @@ class Findings(Record):
     interactions: list[Interaction] = Field([])
     groups: list[Group] = Field([])
     effects: list[Effect] = Field([])
+    pair_effects: list[PairEffect] = Field([])
     probability_stderr: float = 0.0
     """The largest Monte Carlo error of a probability."""
     explained: float

@@ -14,6 +14,7 @@ from selection.features.additive.candidates import candidate, listed_subsets
 from selection.features.additive.model import AdditiveModel
 from selection.features.additive.pairs import with_pairs
 from selection.features.additive.panels import effects_of
+from selection.features.additive.slices import pair_effects_of
 from selection.features.additive.space import Space, main_terms
 from selection.features.family import Array, Figures, Problem, Selection
 from selection.features.result import Group
@@ -68,6 +69,7 @@ def _selection(space: Space, found: Exploration) -> Selection:
         candidates=candidates,
         scores=scores,
         effects=list(effects_of(model, space.problem)),
+        pair_effects=list(pair_effects_of(model, space.problem)),
         predictor=model,
         interactions={
             pair.features: _figures(found, [at])

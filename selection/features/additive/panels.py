@@ -28,12 +28,12 @@ def effects_of(model: AdditiveModel, problem: Problem) -> Iterator[Effect]:
             continue
         for part in term.parts:
             at = slice(start, start := start + part.shapes().shape[1] * outputs)
-            posterior = _Posterior(problem.target, model.weights[at], model.covariance[at, at])
+            posterior = Posterior(problem.target, model.weights[at], model.covariance[at, at])
             yield _panel(features[term.feature], part, posterior)
 
 
 @dataclass(frozen=True)
-class _Posterior:
+class Posterior:
     target: Target
     weights: Array
     covariance: Array
@@ -45,7 +45,7 @@ class _Posterior:
         return bands(self.target, view @ mean, np.sqrt(np.maximum(variance, 0)))
 
 
-def _panel(feature: Feature, part: Basis, posterior: _Posterior) -> Effect:
+def _panel(feature: Feature, part: Basis, posterior: Posterior) -> Effect:
     name, values = feature.name, cells(feature)
     if isinstance(part, Levels):
         found = posterior.bands(part.columns(np.arange(len(feature.levels))))
@@ -61,7 +61,7 @@ def _panel(feature: Feature, part: Basis, posterior: _Posterior) -> Effect:
     return curve_effect(name, x, values, posterior.bands(part.columns(x)), feature.type == "date")
 
 
-def _cycle(name: str, part: Cycle, phases: Array, posterior: _Posterior) -> Effect:
+def _cycle(name: str, part: Cycle, phases: Array, posterior: Posterior) -> Effect:
     if part.kind == "weekday":
         counts = np.bincount((7 * phases).round().astype(int), minlength=7).astype(float)
         found = posterior.bands(part.at_phase(np.arange(7) / 7))

@@ -41,6 +41,21 @@ def effect_blocks(findings: Findings, unit: str, prefix: str) -> Iterator[Block]
         yield Folded("Calendar terms and missing values whose effect could be zero", folded)
 
 
+def pair_plots(findings: Findings, unit: str, prefix: str) -> Iterator[Plot]:
+    dates = {each.name for each in findings.features if each.type == "date"}
+    for effect in findings.pair_effects:
+        along, given = (shortened(it, TITLE_LETTERS // 2) for it in (effect.feature, effect.given))
+        bands = [it.model_copy(update={"label": f"{given} = {it.label}"}) for it in effect.bands]
+        of = f" of {effect.of}" if effect.of and effect.of not in unit.split(" of ", 1)[1:] else ""
+        panel = Panel(effect, bands, f"{along}, by {given}", unit + of, effect.feature in dates)
+        caption = (
+            f"{effect.feature} and {effect.given} together, with 95% bands. Without the "
+            "interaction, these would be parallel."
+        )
+        name = f"{prefix}pair {effect.feature} {effect.given}{of}"
+        yield Plot(name, caption, panel.draw, panel.size)
+
+
 def _leaves_zero(band: Band) -> bool:
     return max(band.lower) > 0 or min(band.upper) < 0
 
