@@ -45,6 +45,7 @@ def arguments() -> argparse.Namespace:
     add("--size", default="1000x50", help="of classes and time")
     add("--noise-seeds", type=int, default=100)
     add("--simulations", type=int, default=200, help="of calibration")
+    add("--first-seed", type=int, default=1000, help="of calibration; priors were tuned below it")
     add("--folds", type=int, default=5, help="of concrete's five, how many to run")
     add("--interactions", type=int, default=10, help="of concrete")
     add("--rows", type=int, nargs=2, default=[100_000, 1_000_000], help="of scaling")

@@ -107,7 +107,8 @@ def _on_noise(method: str, seed: int) -> int:
 
 
 def calibration(options: Namespace, pool: Executor) -> Report:
-    found = list(pool.map(_on_mixed, range(options.simulations)))
+    seeds = range(options.first_seed, options.first_seed + options.simulations)
+    found = list(pool.map(_on_mixed, seeds))
     chances, true, strong, kept = np.concatenate(found).T
     bins, rows = np.minimum((chances * BINS).astype(int), BINS - 1), []
     for at in np.unique(bins):
@@ -122,7 +123,8 @@ def calibration(options: Namespace, pool: Executor) -> Report:
         f"{kept[strong > 0].mean():.1%} were kept, or their group was (target: 90%)."
     )
     header = ["Bin", "Features", "Mean probability", "Share true", "Difference"]
-    return Report(f"Calibration over {len(found)} mixed simulations", header, rows, remark)
+    title = f"Calibration over {len(found)} mixed simulations, from seed {seeds.start}"
+    return Report(title, header, rows, remark)
 
 
 def _on_mixed(seed: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from occam.errors import InputError
 from occam.tables import Table, table_from
+from occam.tables.source import STANDARD_INPUT
 from selection.dataset import build_dataset
 from selection.features.job import analyse
 from selection.features.spec import FeaturesSpec
@@ -137,7 +138,7 @@ class EvidenceSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         options["seed"] = int(state if seeded else check_random_state(state).randint(2**31))
         for option in "categorical", "numeric", "exclude", "keep":
             options[option] = _names(options[option], table.names[:-1], option)
-        return FeaturesSpec.build({"data": table.source, "target": table.names[-1], **options})
+        return FeaturesSpec.build({"data": STANDARD_INPUT, "target": table.names[-1], **options})
 
     def _get_support_mask(self) -> NDArray[np.bool_]:
         check_is_fitted(self, "support_")

@@ -28,7 +28,7 @@ def read_delimited(source: Source, dialect: Dialect, sep: str | None, header: bo
         newline = head[0][len(head[0].rstrip("\r\n")) :] or "\n"
         if hint := _EXCEL_HINT.fullmatch(head[0]):
             sep, head[0] = sep or hint[1], newline
-        sep = sep or sniff(head)
+        sep = sep or sniff(head, header)
         rows = Splitter(chain(head, lines), sep, fixed_cuts(head) if sep == SPACES else ())
         remedy = (
             f"Mend the line, put quotes around a cell that holds a {separator_name(sep)}, "

@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from occam.tables.missing import is_missing_number
 from occam.tables.numbers import parse_number
 from occam.tables.separators import SPACES
 from occam.tables.split import Splitter
@@ -19,8 +20,10 @@ _MAJORITY = 0.5
 _ALIGNED = 0.8  # prose has spaces as well, so they must split nearly every line alike
 
 
-def sniff(lines: Sequence[str]) -> str:
+def sniff(lines: Sequence[str], header: bool | None = None) -> str:
     """The separator that gives most rows one width. A single column counts as comma-separated."""
+    if header and _is_one_name_over_numbers(lines):
+        return ";"  # as those who write decimal commas would
     shapes = {sep: _shape(lines, sep) for sep in _CANDIDATES if any(sep in each for each in lines)}
     best = max(shapes, key=lambda sep: shapes[sep][0], default=",")
     share, width = shapes.get(best, (0.0, 1))
@@ -34,6 +37,17 @@ def sniff(lines: Sequence[str]) -> str:
     if aligned and not padded and (spaced_width >= width or best not in lines[0]):
         return SPACES
     return best if share >= _MAJORITY or best in lines[0] else ","
+
+
+def _is_one_name_over_numbers(lines: Sequence[str]) -> bool:
+    """`size`, `1,5`, `2,25`. Where no header is promised, that may be a title over two columns."""
+    name, *cells = [line for line in lines if line.strip()] or [""]
+    numbers = [cell for cell in cells if not is_missing_number(cell)]
+    return (
+        not any(sep in name for sep in _CANDIDATES)
+        and any("," in cell for cell in numbers)
+        and all(map(parse_number, numbers))
+    )
 
 
 def fixed_cuts(lines: Sequence[str]) -> list[int]:

@@ -6,6 +6,7 @@ from typing import Any
 from occam.jobs.executor import InPlace
 from occam.jobs.journal import Journal
 from occam.tables import table_from
+from occam.tables.source import STANDARD_INPUT
 from selection.dataset import build_dataset
 from selection.features.job import analyse, run
 from selection.features.result import FeaturesResult
@@ -23,6 +24,7 @@ def select_features(data: Any, **options: Any) -> FeaturesResult:
     journal = Journal()
     with journal.timed("read"):
         table = table_from(data)
-        spec = FeaturesSpec.build({"data": table.source, **options})
+        # No file holds these rows, so the command that repeats this run reads them from a pipe.
+        spec = FeaturesSpec.build({"data": STANDARD_INPUT, **options})
         dataset = build_dataset(table, spec)
     return analyse(dataset, spec, journal=journal).result

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from occam.result import Note
-from selection.dataset.records import Target
-from selection.features.family import Array
+from selection.dataset.records import Feature, Target
+from selection.features.family import Array, cells
+from selection.features.result import Effect
+from selection.features.shapes import is_rough
 from selection.features.wording import listing
 
 SERIAL = 0.2  # a lag-one correlation from which the rows are worth a third fewer
@@ -31,6 +33,27 @@ def check_fit(target: Target, fitted: Array, selected: Sequence[str]) -> Iterato
     if target.task == "regression":
         yield from _outlier(target, fitted)
     yield from _serial_correlation(target, fitted)
+
+
+def rough_curves(effects: Sequence[Effect], features: Sequence[Feature]) -> Iterator[Note]:
+    """A jagged curve of a column whose values repeat may be fitting clusters of rows."""
+    values = {each.name: cells(each) for each in features}
+    rough = [
+        effect.feature
+        for effect in effects
+        if effect.part == "value"
+        and effect.x
+        and any(is_rough(np.array(band.mean)) for band in effect.bands)
+        and 2 * len(np.unique(values[effect.feature])) <= len(values[effect.feature])
+    ]
+    if rough:
+        yield Note(
+            code="rough_curve",
+            message=f"The effect of {listing(rough)} is jagged, and many rows share each value. "
+            "If those rows come from one batch, subject or day, the bends fit the clusters and "
+            "not the column: read only the overall trend, and expect the bands to be too narrow "
+            "and the Bayes factors too large.",
+        )
 
 
 def _outlier(target: Target, fitted: Array) -> Iterator[Note]:

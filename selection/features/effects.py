@@ -8,7 +8,7 @@ import numpy as np
 from selection.dataset.records import Target
 from selection.features.family import BAND, Array
 from selection.features.result import Band, Effect
-from selection.features.shapes import curve_words
+from selection.features.shapes import curve_words, cycle_words
 
 RUG_POINTS = 101
 CURVE_POINTS = 41  # even in x, and as many again even in rank
@@ -50,13 +50,17 @@ def curve_effect(
     """`found` is evaluated at `x`. `values` are those of the rows."""
     present, rug = values[~np.isnan(values)], quantiles(values, RUG_POINTS)
     sizes = [float(np.interp(present, x, band.mean).std()) for band in found]
-    main = found[int(np.argmax(sizes))]
+    main, part = found[int(np.argmax(sizes))], fields.get("part")
+    if part in ("hour", "season"):
+        shape = cycle_words(x, np.array(main.mean), part)
+    else:
+        shape = curve_words(rug, np.interp(rug, x, main.mean), dates)
     return Effect(
         feature=feature,
         x=x.tolist(),
         rug=rug.tolist(),
         bands=found,
-        shape=curve_words(rug, np.interp(rug, x, main.mean), dates),
+        shape=shape,
         about=main.label,
         size=max(sizes),
         **fields,

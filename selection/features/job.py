@@ -127,7 +127,10 @@ def _findings(
         "probability_stderr": selection.probability_stderr,
         "explained": checks.explained(dataset.target, fitted),
     }
-    doubts = checks.check_fit(dataset.target, fitted, selected) if check else ()
+    doubts: list[Note] = []
+    if check:
+        doubts += checks.check_fit(dataset.target, fitted, selected)
+        doubts += checks.rough_curves(selection.effects, dataset.usable)
     return fields, [*doubts, *selection.notes]
 
 

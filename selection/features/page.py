@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from occam.report.page import Block, Column, Facts, Folded, Page, Paragraph, Section, Table
+from occam.tables.source import STANDARD_INPUT
 from selection.features import summary
 from selection.features.plots.effects import effect_blocks, pair_plots
 from selection.features.plots.evidence import Named, evidence_plots
 from selection.features.result import (
     DROP,
     KEEP,
-    RULED_OUT,
     FeaturesResult,
     Findings,
     Interaction,
@@ -49,6 +49,9 @@ def _answer(result: FeaturesResult) -> Section:
     if counts := result.rankings[result.target].class_counts:
         classes = [f"{name} ({count:,})" for name, count in counts.items()]
         facts.append(("Classes", listing(classes, quote=False)))
+    if result.spec.get("data") == STANDARD_INPUT:
+        piped = "Not a file. To run this again, pipe the table into the command near the end."
+        facts.append(("Source", piped))
     if others := len(result.notes) - len(doubts):
         facts.append(("Notes", f"{others}, near the end of this page."))
     blocks: list[Block] = [
@@ -147,7 +150,7 @@ def _verdict_table(named: Named, selected: int) -> Table:
         figures = (each.log_bayes_factor, each.delta_fit, each.delta_occam)
         nats = [f"{value or 0.0:+z,.1f}" for value in figures]
         kind = getattr(each, "type", "pair")
-        return [name, each.verdict, f"{each.probability:.2f}", *nats, kind, each.reason]
+        return [name, each.verdict, summary.chance(each), *nats, kind, each.reason]
 
     return Table(
         [Column("Column"), Column("Verdict"), *_FIGURES, Column("Type"), Column("Why", prose=True)],
@@ -158,18 +161,20 @@ def _verdict_table(named: Named, selected: int) -> Table:
 
 
 def _subsets(result: FeaturesResult) -> Section:
-    subsets = result.candidates
-    best = next((each for each in subsets if each.selected), subsets[0])
-    titles = ("P", "Gap", "Log evidence", "Fit", "Occam", "Log prior")
+    subsets = sorted(
+        result.candidates, key=lambda it: (not it.selected, -it.log_evidence - it.log_prior)
+    )
+    best = subsets[0]
+    titles = ("P", "Log prior", "Log evidence", "Fit", "Occam", "Evidence gap")
     table = Table(
         [Column("Subset", prose=True), *(Column(title, numeric=True) for title in titles)],
         [[_difference(each, best), *_standing(each)] for each in subsets],
-        emphasised=frozenset(at for at, each in enumerate(subsets) if each is best),
+        emphasised=frozenset({0}),
     )
     legend = (
-        "In nats, ordered by log evidence = fit + Occam; the gap to the first has one standard "
-        "error. P is the probability among the subsets listed, and takes in the prior, which "
-        "favours fewer columns: the selected subset is the most probable, and need not be first."
+        "The most probable first. P is among the subsets listed, from the log evidence (fit + "
+        "Occam) plus a log prior that favours fewer columns. So the selected subset need not have "
+        "the highest evidence. The gap to that one is in nats, with one standard error."
     )
     if not all(each.converged for each in subsets):
         legend += " ! did not converge."
@@ -201,7 +206,7 @@ def _standing(subset: SubsetCandidate) -> list[str]:
     error = f" ± {subset.gap_stderr:,.1f}" if subset.gap_stderr else ""
     return [
         f"{subset.probability:.2f}",
-        "" if subset.rank == 1 else f"{subset.gap:,.1f}{error}",
+        f"{subset.log_prior:z,.1f}" if subset.allowed else "ruled out",
         *(f"{value:z,.1f}" for value in (subset.log_evidence, subset.fit, subset.occam)),
-        "ruled out" if subset.log_prior <= RULED_OUT else f"{subset.log_prior:z,.1f}",
+        "highest" if subset.rank == 1 else f"{subset.gap:,.1f}{error}",
     ]

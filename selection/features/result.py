@@ -10,7 +10,7 @@ from occam.result import Candidate, Record, Result
 KEEP, DROP = 0.9, 0.1
 """A verdict is `keep` from this probability up, and `drop` from that one down."""
 RULED_OUT = -1e9
-"""The `log_prior` of a reference model that --keep or --max-features does not allow."""
+"""The `log_prior` of a model that is not `allowed`. JSON has no minus infinity."""
 
 Verdict = Literal["keep", "unsure", "drop", "excluded"]
 
@@ -67,6 +67,8 @@ class Effect(Record):
     feature: str
     part: Literal["value", "missing", "weekday", "season", "hour"] = "value"
     """`value` comes first. A date's is its trend, and its calendar terms follow."""
+    kind: Literal["term", "partial dependence"] = "term"
+    """A term of an additive model, or a network's mean over the rows with this column set."""
     x: list[float] = Field([])
     """Ascending. Days since 1970 for a trend; the day of the year or the hour for those parts."""
     rug: list[float] = Field([])
@@ -97,6 +99,9 @@ class SubsetCandidate(Candidate):
     interactions: list[tuple[str, str]] = Field([])
     selected: bool = False
     """Whether this is the most probable subset. Ranks follow the evidence without the prior."""
+    allowed: bool = True
+    """False for a reference model that --keep or --max-features forbids. Its probability is 0,
+    and its log_prior is -1e9, which stands for minus infinity."""
 
 
 class Findings(Record):

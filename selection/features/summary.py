@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from selection.features.result import KEEP, FeaturesResult, FeatureVerdict, Findings
+from selection.features.result import DROP, KEEP, FeaturesResult, FeatureVerdict, Findings, Judged
 from selection.features.wording import counted, listing
 
 _UNITS = {"target": "units of {target}", "logit": "log odds", "log rate": "log rate of {target}"}
@@ -27,6 +27,14 @@ def heading(result: FeaturesResult) -> str:
 def effect_unit(result: FeaturesResult) -> str:
     unit = _UNITS[result.effect_unit].format(target=result.target)
     return f"{unit} of {result.classes[1]}" if result.task == "binary" else unit
+
+
+def chance(judged: Judged) -> str:
+    """To two decimals, but never rounded onto a threshold that it does not reach."""
+    value = judged.probability or 0.0
+    if judged.verdict == "unsure":
+        value = min(max(value, DROP + 0.01), KEEP - 0.01)
+    return f"{value:.2f}"
 
 
 def by_strength(findings: Findings) -> list[FeatureVerdict]:

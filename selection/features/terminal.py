@@ -85,7 +85,7 @@ def _verdicts(shown: Sequence[FeatureVerdict], findings: Findings) -> Table:
 
 def _figures(each: Judged) -> list[str]:
     nats = (value or 0.0 for value in (each.log_bayes_factor, each.delta_fit, each.delta_occam))
-    return [f"{each.probability:.2f}", *(f"{it:+z,.{int(abs(it) < 1e3)}f}" for it in nats)]
+    return [summary.chance(each), *(f"{it:+z,.{int(abs(it) < 1e3)}f}" for it in nats)]
 
 
 def _hidden(hidden: Sequence[FeatureVerdict]) -> Iterator[RenderableType]:

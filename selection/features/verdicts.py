@@ -64,6 +64,10 @@ def _why_selected(name: str, selection: Selection) -> str:
     partners = [each for pair in selection.interactions if name in pair for each in pair]
     if partners:
         return f"pays for its complexity; interacts with {listing(_others(partners, name))}"
+    figures = selection.figures[name]
+    if figures.delta_occam > 0:
+        simpler = "lets the other terms be simpler"
+        return f"improves the fit, and {simpler}" if figures.delta_fit > 0 else simpler
     return "the fit gained outweighs its Occam price"
 
 

@@ -144,6 +144,15 @@ def test_pure_noise_selects_nothing(columns, random):
     assert max(each.probability for each in result.features) < 0.5
 
 
+def test_noise_is_not_called_related_however_many_columns_there_are(random):
+    wide = {f"x{at}": random.normal(size=ROWS) for at in range(500)}
+    y = random.normal(size=ROWS)
+    lucky = wide["x0"] - np.polyval(np.polyfit(y, wide["x0"], 1), y) + 0.2 * y
+    result = select(wide | {"x0": lucky}, y, family="linear")
+    assert (by_name(result)["x0"].log_bayes_factor > 3, result.selected) == (True, [])
+    assert not [each.name for each in result.features if "related" in each.reason]
+
+
 def test_near_copies_share_their_probability(columns, random):
     y = columns["a"] + random.normal(size=ROWS)
     result = select(columns | {"b": columns["a"] + 0.005 * columns["b"]}, y)
@@ -167,7 +176,8 @@ def test_max_features_and_keep(table):
     assert result.selected == ["b", "d"]
     assert by_name(result)["d"].verdict == "keep"
     assert "--max-features" in by_name(result)["a"].reason
-    assert all(it.probability == 0 for it in result.candidates if it.name in ("(full)", "(empty)"))
+    forbidden = {it.name: it.probability for it in result.candidates if not it.allowed}
+    assert forbidden == {"(full)": 0, "(empty)": 0}
     with pytest.raises(InputError, match="--keep forces 2"):
         select_features(table, max_features=1, keep=["c", "d"])
 
@@ -187,6 +197,35 @@ def test_a_slope_that_differs_by_level(table):
     assert [it.features for it in select_features(turned, interactions=1).interactions] == [
         ("c", "g")
     ]
+
+
+def test_a_pair_is_the_same_whichever_column_comes_first(table):
+    turned = table.with_columns(pl.col("y") + pl.col("c") * (2 * (pl.col("g") == "p") - 0.7))
+    first, second = (
+        select_features(each, interactions=1).interactions[0].log_bayes_factor
+        for each in (turned, turned.select(reversed(turned.columns)))
+    )
+    assert first == pytest.approx(second, abs=0.01)
+
+
+def test_rush_hours_on_working_days_only(random):
+    hour, working = random.integers(24, size=2000), random.integers(2, size=2000)
+    y = 3 * np.isin(hour, [8, 17]) * working + random.normal(size=2000)
+    others = {name: random.normal(size=2000) for name in "abcdef"}
+    result = select(others | {"hour": hour, "working": working}, y, interactions=1)
+    assert [it.features for it in result.interactions] == [("hour", "working")]
+    free, busy = (np.array(band.mean) for band in result.pair_effects[0].bands)
+    assert np.flatnonzero(busy - free > 1.5).tolist() == [8, 17]
+
+
+def test_a_column_in_a_selected_pair_is_no_stand_in(columns, random):
+    y = columns["a"] * (1 + 2 * columns["d"]) + random.normal(size=ROWS)
+    for sign in -1, 1:
+        twin = columns["a"] + sign * 0.05 * columns["b"]
+        result = select(columns | {"b": twin}, y + twin - columns["a"], interactions=1)
+        paired = set(result.interactions[0].features)
+        assert all(paired.isdisjoint(group.features) for group in result.groups)
+        assert all("interacts" in by_name(result)[name].reason for name in paired)
 
 
 def test_no_pair_pays_in_an_additive_table(table):
@@ -220,6 +259,7 @@ def test_dates_give_a_trend_and_calendar_terms(random):
     assert result.selected == ["when"]
     assert effects["value"].shape.startswith("rises")
     assert effects["weekday"].shape == "highest at Sat"
+    assert effects["season"].shape.endswith(("Mar", "Apr"))
     assert effects["season"].size == pytest.approx(0.5**0.5, abs=0.2)
 
 
@@ -276,6 +316,14 @@ def test_separation(columns):
 def test_residuals_correlated_from_row_to_row(columns, random):
     drift = np.convolve(random.normal(size=ROWS + 4), np.ones(5), "valid")
     assert "overstate" in notes(select(columns, columns["a"] + drift))["serial_correlation"]
+
+
+@pytest.mark.parametrize("clustered", [True, False])
+def test_a_curve_that_fits_clusters_is_doubted(random, clustered):
+    batch = random.integers(40, size=800)
+    x = random.random(40)[batch]
+    y = 2 * x + clustered * random.normal(size=40)[batch] + random.normal(size=800) / 2
+    assert ("rough_curve" in notes(select({"x": x}, y))) == clustered
 
 
 def test_a_table_sorted_by_its_target_is_not_a_time_series(table):

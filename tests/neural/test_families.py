@@ -103,7 +103,7 @@ def test_bands_and_intervals_hold_the_truth(family):
     assert effect.shape.startswith("dips")
     assert np.mean((lower < truth) & (truth < upper)) > 0.75
     assert np.median(upper - lower) < 0.3
-    assert getattr(effect, "kind", None) == ("partial dependence" if family == "mlp" else None)
+    assert effect.kind == ("partial dependence" if family == "mlp" else "term")
     new, _ = prepared(table[300:])
     found = analysis.predictor.predict(new.usable, new.n)
     inside = (found.lower < new.target.values) & (new.target.values < found.upper)

@@ -167,3 +167,12 @@ def test_a_blank_row_is_not_dropped_in_silence(between, noted, model, tmp_path):
     (tmp_path / "new.csv").write_text(f"day,size,city,remark\n{row}{between}{row}")
     found = model.predict(tmp_path / "new.csv")
     assert (found.frame.height, "blank_rows" in codes(found)) == (2, noted)
+
+
+def test_one_column_with_decimal_commas(tmp_path):
+    x = np.random.default_rng(0).normal(size=(2, 80))
+    selection.select_features({"size": x[0], "y": 3 * x[0] + x[1]}, save=tmp_path / "model")
+    (tmp_path / "new.csv").write_text("size\n1,5\nNA\n-0,25\n1\n")
+    model = selection.load_model(tmp_path / "model")
+    expected = model.predict({"size": [1.5, np.nan, -0.25, 1.0]}).frame
+    assert model.predict(tmp_path / "new.csv").frame.equals(expected)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from occam.evidence.ard.design import Subset
+from occam.evidence.ard.evidences import Evidence, Evidences
 from occam.evidence.ard.sampler import Draws, sample
 from occam.evidence.ard.search import Landscape, climb
 from occam.evidence.ard.sparsity import SubsetPrior
-from occam.evidence.ard.subsets import Fit, Subsets
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class BayesFactor:
     delta_occam: float
 
     @classmethod
-    def between(cls, larger: Fit, smaller: Fit) -> "BayesFactor":
+    def between(cls, larger: Evidence, smaller: Evidence) -> "BayesFactor":
         return cls(larger.fit - smaller.fit, larger.occam - smaller.occam)
 
     @property
@@ -41,7 +41,7 @@ class Exploration:
 
 
 def explore(
-    subsets: Subsets,
+    subsets: Evidences,
     prior: SubsetPrior,
     forced: Subset = frozenset(),
     seed: int = 0,

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from occam.evidence.ard.design import Array, Subset
+from occam.evidence.ard.evidences import Evidences
 from occam.evidence.ard.sparsity import SubsetPrior
-from occam.evidence.ard.subsets import Subsets
 
 REFITTED = 3  # of the moves that a scan ranks best
 REFIT_MARGIN = 4.0  # nats by which a scan may understate a move
@@ -19,7 +19,7 @@ REFIT_MARGIN = 4.0  # nats by which a scan may understate a move
 class Landscape:
     """The posterior over subsets. Each holds the blocks of `forced`."""
 
-    subsets: Subsets
+    subsets: Evidences
     prior: SubsetPrior
     forced: Subset
     free: Sequence[int]

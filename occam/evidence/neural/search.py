@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 import numpy as np
 
-from occam.evidence.ard import SubsetPrior, Subsets
+from occam.evidence.ard import SubsetPrior
 from occam.evidence.ard.design import Subset
 from occam.evidence.ard.search import Landscape, climb
 from occam.evidence.neural.expansion import member_gains
@@ -18,8 +17,8 @@ MAX_RESTARTS = 3
 
 def find_leader(
     subsets: NetworkSubsets, prior: SubsetPrior, forced: Subset, starts: Sequence[Subset]
-) -> Subsets:
-    """Make the best trained network the leader, and return `subsets` as `ard.explore` reads them.
+) -> None:
+    """Make the best trained network the leader.
 
     `starts` hold `forced`, and may be too large.
 
@@ -27,7 +26,7 @@ def find_leader(
     leader changes, the networks without each of its blocks are trained afresh from it.
     """
     free = [at for at in range(len(subsets.design.blocks)) if at not in forced]
-    landscape = Landscape(cast("Subsets", subsets), prior, forced, free)
+    landscape = Landscape(subsets, prior, forced, free)
 
     def height(subset: Subset) -> float:
         subsets.network(subset)
@@ -44,7 +43,6 @@ def find_leader(
         if swapped == current or height(swapped) <= height(current):
             break
         current = swapped
-    return landscape.subsets
 
 
 def _pruned(subsets: NetworkSubsets, landscape: Landscape, start: Subset) -> Subset:

@@ -6,12 +6,9 @@ from occam.evidence.ard.design import Subset
 from occam.result import Note
 from selection.features.additive.space import Space
 from selection.features.additive.terms import Main, Pair
+from selection.features.explored import FULL_WEIGHTS, LISTED, standing
 from selection.features.family import subset_name
-from selection.features.result import RULED_OUT, SubsetCandidate
-
-LISTED = 5
-# The full model is only a reference, and must not cost more than the selection did.
-FULL_WEIGHTS = 1200
+from selection.features.result import SubsetCandidate
 
 
 def listed_subsets(space: Space, found: Exploration) -> tuple[dict[str, Subset], list[Note]]:
@@ -51,15 +48,7 @@ def candidate(space: Space, found: Exploration, name: str, subset: Subset) -> Su
         name=name,
         features=[each.feature for each in space.mains if each.feature in space.features(subset)],
         interactions=_parts(space, subset)[1],
-        selected=subset == found.best,
-        log_evidence=fit.log_evidence,
-        fit=fit.fit,
-        occam=fit.occam,
-        occam_prior=fit.occam - fit.occam_curvature,
-        occam_curvature=fit.occam_curvature,
-        log_prior=max(space.prior(subset), RULED_OUT),
-        curvature="exact",
-        converged=fit.converged,
+        **standing(found, subset),
         at_edge=any(scale in (0, last) for _, scale in fit.settings.values()),
         hyperparameters={**noise, "prior_sd": {**scales}},
         effective_parameters=subsets.effective_parameters(subset),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -29,7 +30,13 @@ def effects_of(model: AdditiveModel, problem: Problem) -> Iterator[Effect]:
         for part in term.parts:
             at = slice(start, start := start + part.shapes().shape[1] * outputs)
             posterior = Posterior(problem.target, model.weights[at], model.covariance[at, at])
-            yield _panel(features[term.feature], part, posterior)
+            yield panel(features[term.feature], part, posterior)
+
+
+class Banded(Protocol):
+    def bands(self, columns: Array) -> list[Band]:
+        """The effect at the points where a basis has these columns."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,8 @@ class Posterior:
         return bands(self.target, view @ mean, np.sqrt(np.maximum(variance, 0)))
 
 
-def _panel(feature: Feature, part: Basis, posterior: Posterior) -> Effect:
+def panel(feature: Feature, part: Basis, posterior: Banded) -> Effect:
+    """The effect of one part of a feature's term."""
     name, values = feature.name, cells(feature)
     if isinstance(part, Levels):
         found = posterior.bands(part.columns(np.arange(len(feature.levels))))
@@ -61,7 +69,7 @@ def _panel(feature: Feature, part: Basis, posterior: Posterior) -> Effect:
     return curve_effect(name, x, values, posterior.bands(part.columns(x)), feature.type == "date")
 
 
-def _cycle(name: str, part: Cycle, phases: Array, posterior: Posterior) -> Effect:
+def _cycle(name: str, part: Cycle, phases: Array, posterior: Banded) -> Effect:
     if part.kind == "weekday":
         counts = np.bincount((7 * phases).round().astype(int), minlength=7).astype(float)
         found = posterior.bands(part.at_phase(np.arange(7) / 7))

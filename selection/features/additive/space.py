@@ -10,6 +10,7 @@ from occam.evidence.ard import (
     BetaBinomial,
     Categorical,
     Design,
+    Exploration,
     Gaussian,
     Likelihood,
     Poisson,
@@ -18,6 +19,7 @@ from occam.evidence.ard import (
 from occam.evidence.ard.design import HELD_BYTES, Subset
 from occam.evidence.ard.search import Landscape, climb
 from selection.dataset.records import Target
+from selection.features import explored
 from selection.features.additive.model import AdditiveModel, Description
 from selection.features.additive.terms import Main, Pair, Term, block_of, waves_for
 from selection.features.family import Problem, cells
@@ -30,10 +32,14 @@ def likelihood_of(target: Target) -> Likelihood:
     return Poisson(values) if target.task == "poisson" else Gaussian(values)
 
 
-def main_terms(problem: Problem, smooth: bool) -> list[Main]:
+def main_waves(problem: Problem, smooth: bool) -> int:
     curves = sum(feature.values is not None for feature in problem.features)
-    waves = waves_for(problem.n, curves, len(problem.target.classes))
-    return [Main.fit(feature, waves if smooth else 0) for feature in problem.features]
+    return waves_for(problem.n, curves, len(problem.target.classes)) if smooth else 0
+
+
+def main_terms(problem: Problem, smooth: bool) -> list[Main]:
+    waves = main_waves(problem, smooth)
+    return [Main.fit(feature, waves) for feature in problem.features]
 
 
 class Space:
@@ -77,6 +83,9 @@ class Space:
         free = [at for at in range(len(self.terms)) if at not in self.forced]
         landscape = Landscape(self.subsets, self.prior, self.forced, free)
         return climb(landscape, self.forced | self.start, swaps=False)
+
+    def search(self) -> Exploration:
+        return explored.search(self.problem, self.subsets, self.prior, self.start)
 
     def model(self, subset: Subset) -> AdditiveModel:
         mode, settings = self.subsets.mode(subset), self.subsets.fit(subset).settings

@@ -9,7 +9,16 @@ from pydantic import BaseModel, Field
 
 from occam.evidence.ard import Block
 from selection.dataset.records import Feature
-from selection.features.additive.bases import Basis, Cells, Curve, Cycle, Levels, Line, Missing
+from selection.features.additive.bases import (
+    NEGLIGIBLE,
+    Basis,
+    Cells,
+    Curve,
+    Cycle,
+    Levels,
+    Line,
+    Missing,
+)
 from selection.features.family import Array, cells
 
 Columns = Mapping[str, Cells]
@@ -97,7 +106,7 @@ class Pair(BaseModel):
     def shapes(self) -> Array:
         first, second = (factor.shapes() for factor in self.factors)
         products = first[:, :, None] * second[:, None]  # equally smooth both ways
-        return np.asarray(np.maximum(products.reshape(len(products), -1), first.min()))
+        return np.asarray(np.maximum(products.reshape(len(products), -1), NEGLIGIBLE))
 
     def novel(self, data: Columns, rows: slice) -> NDArray[np.bool_]:
         return self.factors[0].novel(data, rows) | self.factors[1].novel(data, rows)
@@ -111,7 +120,7 @@ def block_of(term: Term, data: Columns) -> Block:
 
 
 def factor_of(feature: Feature, smooth: bool, waves: int = PAIR_WAVES) -> Main:
-    """The coarse basis with which a feature enters a pair."""
+    """The basis with which a feature enters a pair."""
     values = cells(feature)
     if feature.codes is not None:
         part: Basis = Levels.fit(values, len(feature.levels), PAIR_LEVELS)

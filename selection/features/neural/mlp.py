@@ -8,14 +8,13 @@ import torch
 
 from occam import limits, progress
 from occam.device import fitting_device
-from occam.evidence.ard import BetaBinomial, Exploration, Gaussian, Poisson, explore, stand_ins
+from occam.evidence.ard import BetaBinomial, Exploration, Gaussian, Poisson
 from occam.evidence.ard.design import Subset
 from occam.evidence.neural.perceptron import Perceptron
 from occam.evidence.neural.search import find_leader
 from occam.evidence.neural.subsets import NetworkSubsets
 from occam.result import Note
-from selection.features.additive.candidates import FULL_WEIGHTS, LISTED
-from selection.features.additive.family import MATTERS_ALONE, _figures
+from selection.features import explored
 from selection.features.additive.pairs import with_pairs
 from selection.features.additive.space import Space, likelihood_of, main_terms
 from selection.features.family import Array, Problem, Selection, cells, subset_name
@@ -26,7 +25,7 @@ from selection.features.neural.network_model import (
     PerceptronModel,
     partial_dependences,
 )
-from selection.features.result import RULED_OUT, Group, SubsetCandidate
+from selection.features.result import SubsetCandidate
 
 UNITS, UNITS_PER_OUTPUT = 16, 4
 GAINS = {"regression": 2.0, "poisson": 2.0, "binary": 6.0, "multiclass": 6.0}
@@ -45,24 +44,14 @@ class OneNetwork:
                 subsets = study.subsets
                 if subsets.size(study.full) <= TRAINED_WHOLE:
                     starts.append(study.full)
-                led = find_leader(subsets, study.prior, study.forced, starts)
-            with progress.stage("Searching subsets", 1.0) as advance:
-                found = explore(
-                    led,
-                    study.prior,
-                    study.forced,
-                    problem.seed,
-                    problem.effort,
-                    subsets.leader,
-                    advance,
-                )
+                find_leader(subsets, study.prior, study.forced, starts)
+            found = explored.search(problem, subsets, study.prior, subsets.leader)
             with progress.stage("Comparing the best subsets"):
                 selection = study.selection(found)
             others = common.reseeded(
                 problem, lambda seed: subsets.retrained(found.best, seed).log_evidence
             )
-        near = (fit for subset, fit in subsets.fits.items() if len(subset ^ found.best) <= 1)
-        return common.finished(selection, others, all(fit.converged for fit in near), device)
+        return common.finished(selection, others, explored.neighbours_converged(found), device)
 
     def restore(
         self, description: Mapping[str, Any], arrays: Mapping[str, Array]
@@ -108,32 +97,17 @@ class Study:
         return self._sizes(subset - self.forced) if self.forced <= subset else -float("inf")
 
     def selection(self, found: Exploration) -> Selection:
-        names, blocks = self.names, sorted(self.full)
-        covered = stand_ins.rivals(found, blocks)
-        alone = self.subsets.scan(frozenset(), blocks) > MATTERS_ALONE
-        figures = {
-            name: _figures(
-                found, [at], names[covered[at]] if at in covered else None, bool(alone[at])
-            )
-            for at, name in enumerate(names)
-        }
+        figures, groups = explored.feature_figures(found, self.names)
         listed = dict(self._candidates(found))
         model = self.model(found.best)
         return Selection(
-            selected=frozenset(names[at] for at in found.best),
+            selected=frozenset(self.names[at] for at in found.best),
             figures=figures,
             candidates=[candidate for candidate, _ in listed.values()],
             scores={name: scores for name, (_, scores) in listed.items()},
             effects=list(partial_dependences(model, self.problem)),
             predictor=model,
-            groups=[
-                Group(
-                    features=[names[at] for at in group],
-                    selected=names[group[0]],
-                    probability=found.draws.any_of(group),
-                )
-                for group in stand_ins.groups(found, covered)
-            ],
+            groups=groups,
             probability_stderr=found.draws.stderr,
             notes=list(self._notes(found)),
         )
@@ -160,7 +134,7 @@ class Study:
         return PerceptronModel(description, weights, covariance)
 
     def _full_fits(self) -> bool:
-        small = self.subsets.size(self.full) <= FULL_WEIGHTS
+        small = self.subsets.size(self.full) <= explored.FULL_WEIGHTS
         return self.full in self.subsets.fits or (
             small and self.subsets.memory(self.full) <= self._max_bytes
         )
@@ -168,7 +142,7 @@ class Study:
     def _candidates(
         self, found: Exploration
     ) -> Iterator[tuple[str, tuple[SubsetCandidate, Array]]]:
-        subsets = [found.best, *found.landscape.ranked()[:LISTED], frozenset[int]()]
+        subsets = [found.best, *found.landscape.ranked()[: explored.LISTED], frozenset[int]()]
         taken = set()
         for subset in dict.fromkeys([*subsets, self.full] if self._full_fits() else subsets):
             features = [self.names[at] for at in sorted(subset)]
@@ -176,9 +150,11 @@ class Study:
             while name in taken:  # a column may itself be called `a + b`
                 name += "'"
             taken.add(name)
-            yield name, self._candidate(name, subset, subset == found.best)
+            yield name, self._candidate(found, name, subset)
 
-    def _candidate(self, name: str, subset: Subset, best: bool) -> tuple[SubsetCandidate, Array]:
+    def _candidate(
+        self, found: Exploration, name: str, subset: Subset
+    ) -> tuple[SubsetCandidate, Array]:
         fit, core = self.subsets.fit(subset), self.subsets.core(subset)
         scores, effective = self.subsets.leave_one_out(subset)
         noise = self.model(core).description.noise_variance
@@ -186,15 +162,7 @@ class Study:
             ranking=self.problem.target.name,
             name=name,
             features=[self.names[at] for at in sorted(subset)],
-            selected=best,
-            log_evidence=fit.log_evidence,
-            fit=fit.fit,
-            occam=fit.occam,
-            occam_prior=fit.occam - fit.occam_curvature,
-            occam_curvature=fit.occam_curvature,
-            log_prior=max(self.prior(subset), RULED_OUT),
-            curvature="exact",
-            converged=fit.converged,
+            **explored.standing(found, subset),
             hyperparameters={
                 **({"noise_sd": noise**0.5} if noise else {}),
                 "prior_sd": {self.names[at]: each**0.5 for at, each in fit.variances.items()},
@@ -217,12 +185,7 @@ class Study:
                 message="--family mlp does not need --interactions: its network already mixes all "
                 "selected columns. To name pairs, use --family nam or additive.",
             )
-        if not found.draws.converged:
-            yield Note(
-                code="sampler_not_converged",
-                message=f"A probability may be off by {2 * found.draws.stderr:.2f} (two standard "
-                "errors), since many subsets fit about equally well. Raise --effort.",
-            )
+        yield from explored.sampler_notes(found)
         if not self._full_fits():
             yield Note(
                 code="full_model_skipped",

@@ -10,16 +10,15 @@ import torch
 
 from occam import progress
 from occam.device import fitting_device
-from occam.evidence.ard import explore
 from occam.evidence.ard.design import Subset
 from occam.evidence.neural.bank import Trained, train
 from occam.evidence.neural.observed import Observed
 from selection.features.additive.bases import Line
-from selection.features.additive.family import _selection
+from selection.features.additive.family import selection_of
 from selection.features.additive.model import AdditiveModel
-from selection.features.additive.pairs import with_pairs
+from selection.features.additive.pairs import pair_of, with_pairs
 from selection.features.additive.space import Space, likelihood_of
-from selection.features.additive.terms import Main, Pair, Term, factor_of, waves_for
+from selection.features.additive.terms import Main, Term, factor_of, waves_for
 from selection.features.family import Array, Problem, Selection, cells
 from selection.features.neural import common
 from selection.features.neural.banks import Networks
@@ -46,17 +45,8 @@ class NeuralAdditive:
                 with progress.stage("Screening pairs"):
                     pairs = _pairs_on_trial(space)
                 space = builder.with_pairs(space, pairs)
-            with progress.stage("Searching subsets", 1.0) as advance:
-                found = explore(
-                    space.subsets,
-                    space.prior,
-                    space.forced,
-                    problem.seed,
-                    problem.effort,
-                    advance=advance,
-                )
-            with progress.stage("Comparing the best subsets"):
-                selection = _selection(space, found)
+            found = space.search()
+            selection = selection_of(space, found)
             others = common.reseeded(
                 problem, lambda seed: _retrained(space, found.best, seed, device)
             )
@@ -111,7 +101,7 @@ class Builder:
         factors = {name: factor_of(features[name], True) for pair in pairs for name in pair}
         bent = [pair for pair in pairs if not any(_flat(factors[name]) for name in pair)]
         plain = [
-            Pair.fit(factors[a], factors[b], space.data) for a, b in pairs if (a, b) not in bent
+            pair_of(space, features[a], features[b], True) for a, b in pairs if (a, b) not in bent
         ]
         if not bent:
             return Space(self.problem, space.mains, plain)

@@ -13,7 +13,7 @@ from occam.evidence.neural.perceptron import Perceptron
 from selection.dataset.records import Target
 from selection.features.additive.bases import Basis
 from selection.features.additive.model import AdditiveModel, Description
-from selection.features.additive.panels import _panel
+from selection.features.additive.panels import panel
 from selection.features.additive.terms import Columns, Main
 from selection.features.effects import bands
 from selection.features.family import Array, Problem, cells
@@ -87,7 +87,7 @@ def partial_dependences(model: PerceptronModel, problem: Problem) -> Iterator[Ef
         for part in term.parts:
             at = slice(start, start := start + width(part))
             dependence = _Dependence(model, problem.target, part, at, background, x[:, at])
-            effect = _panel(features[term.feature], part, dependence)  # type: ignore[arg-type]
+            effect = panel(features[term.feature], part, dependence)
             shape = "flat on average" if all(map(_holds_zero, effect.bands)) else effect.shape
             yield effect.model_copy(update={"kind": "partial dependence", "shape": shape})
 

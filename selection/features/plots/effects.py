@@ -67,6 +67,8 @@ def _plots(effect: Effect, dates: bool, unit: str, prefix: str) -> Iterator[Plot
     title = shortened(effect.feature, TITLE_LETTERS - len(suffix)) + suffix
     about = f" for {effect.about}" if len(effect.bands) > 1 else ""
     caption = f"{effect.shape[:1].upper()}{effect.shape[1:]}{about}. SD {effect.size:.3g}."
+    if effect.kind != "term":
+        caption = f"{effect.kind.capitalize()}. {caption}"
     if title != effect.feature + suffix:
         caption = f"{effect.feature}. {caption}"
     if len(effect.levels) > _MAX_LEVELS:

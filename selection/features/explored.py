@@ -1,0 +1,99 @@
+"""From a search over subsets of blocks to a selection's figures, for every family."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from occam import progress
+from occam.evidence.ard import Exploration, SubsetPrior, explore, stand_ins
+from occam.evidence.ard.design import Subset
+from occam.evidence.ard.evidences import Evidences
+from occam.result import Note
+from selection.features.family import Figures, Problem
+from selection.features.result import RULED_OUT, Group
+
+LISTED = 5  # of the most probable subsets
+# The full model is only a reference, and must not cost more than the selection did.
+FULL_WEIGHTS = 1200
+# Nats, beyond the log of the number of columns. Noise reaches a Bayes factor of k with a chance of
+# at most 1 / k, so fewer than one table in twenty has a noise column that seems to matter alone.
+MATTERS_ALONE = 3.0
+
+
+def search(problem: Problem, subsets: Evidences, prior: SubsetPrior, start: Subset) -> Exploration:
+    """Block j is feature j's. Any further blocks follow."""
+    forced = frozenset(at for at, each in enumerate(problem.features) if each.forced)
+    with progress.stage("Searching subsets", 1.0) as advance:
+        return explore(subsets, prior, forced, problem.seed, problem.effort, start, advance)
+
+
+def feature_figures(
+    found: Exploration, names: Sequence[str], pairs: Sequence[tuple[str, str]] = ()
+) -> tuple[dict[str, Figures], list[Group]]:
+    """The blocks are those of `names`, then those of `pairs`."""
+    count = len(names)
+    # A column in a selected pair is in the model whatever becomes of its own term.
+    paired = {name for at, pair in enumerate(pairs, count) if at in found.best for name in pair}
+    rivals = stand_ins.rivals(found, range(count))
+    covered = {at: rival for at, rival in rivals.items() if names[at] not in paired}
+    alone = found.landscape.subsets.scan(frozenset(), range(count)) - math.log(count)
+    figures = {
+        name: block_figures(
+            found,
+            [at, *(j for j, pair in enumerate(pairs, count) if name in pair)],
+            names[covered[at]] if at in covered else None,
+            bool(alone[at] > MATTERS_ALONE),
+        )
+        for at, name in enumerate(names)
+    }
+    groups = [
+        Group(
+            features=[names[at] for at in group],
+            selected=names[group[0]],
+            probability=found.draws.any_of(group),
+        )
+        for group in stand_ins.groups(found, covered)
+        if names[group[0]] not in paired
+    ]
+    return figures, groups
+
+
+def block_figures(
+    found: Exploration, blocks: list[int], rival: str | None = None, alone: bool = False
+) -> Figures:
+    """The Bayes factor is for those of `blocks` that are selected, or else for the first."""
+    factor = found.bayes_factor(found.best.intersection(blocks) or frozenset(blocks[:1]))
+    return Figures(found.draws.any_of(blocks), factor.delta_fit, factor.delta_occam, rival, alone)
+
+
+def standing(found: Exploration, subset: Subset) -> dict[str, Any]:
+    """The fields of a `SubsetCandidate` that all families fill alike."""
+    fit, prior = found.landscape.subsets.fit(subset, found.best), found.landscape.prior(subset)
+    return {
+        "selected": subset == found.best,
+        "allowed": prior > -math.inf,
+        "log_evidence": fit.log_evidence,
+        "fit": fit.fit,
+        "occam": fit.occam,
+        "occam_prior": fit.occam - fit.occam_curvature,
+        "occam_curvature": fit.occam_curvature,
+        "log_prior": max(prior, RULED_OUT),
+        "curvature": "exact",
+        "converged": fit.converged,
+    }
+
+
+def neighbours_converged(found: Exploration) -> bool:
+    """Whether the fits behind the Bayes factors did."""
+    fits = found.landscape.subsets.fits
+    return all(fit.converged for subset, fit in fits.items() if len(subset ^ found.best) <= 1)
+
+
+def sampler_notes(found: Exploration) -> Iterator[Note]:
+    if not found.draws.converged:
+        yield Note(
+            code="sampler_not_converged",
+            message="The sampler had not converged when its budget ran out: a probability may be "
+            f"off by {2 * found.draws.stderr:.2f} (two standard errors). Many subsets fit about "
+            "equally well. Raise --effort: four times the work halves the error.",
+        )
