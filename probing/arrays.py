@@ -18,6 +18,7 @@ from probing.spec import RankSpec
 from probing.study import Examples, Labels, Representation
 
 LABELS = "labels"
+_FEW_CLASSES = 4
 _HOW = "Write it with numpy.savez(path, labels=y, name=x)."
 
 
@@ -122,15 +123,27 @@ def _check_finite(stored: NpzArray, values: NDArray[Any]) -> None:
 
 
 def _examples(labels: NDArray[Any], spec: RankSpec, journal: Journal) -> Examples:
-    """Floats with a fraction are a numeric target. Anything else names classes."""
-    if labels.dtype.kind == "f" and (labels != labels.round()).any():
+    fractional = labels.dtype.kind == "f" and bool((labels != labels.round()).any())
+    if spec.task == "regression" and labels.dtype.kind == "U":
+        raise InputError("--task regression needs numbers, and the labels are strings.")
+    if spec.task == "regression" or (spec.task == "auto" and fractional):
         rows = choose_examples(LABELS, len(labels), spec, journal, classes=None)
-        if np.ptp(labels[rows]) == 0:
+        if (labels[rows] == labels[rows[0]]).all():
             raise InputError("The labels are all equal, so there is nothing to explain.")
-        journal.note("regression", "The labels are real numbers, so the probes are regressions.")
+        journal.note("regression", "The labels are taken as real numbers, so the probes regress.")
         chosen = Labels(labels[rows].astype(np.float64))
     else:
-        names = [str(int(each) if isinstance(each, float) else each) for each in labels.tolist()]
+        names = [_class_name(each) for each in labels.tolist()]
+        if spec.task == "auto" and labels.dtype.kind != "U" and len(set(names)) > _FEW_CLASSES:
+            journal.note(
+                "numbers_as_classes",
+                f"The labels' {len(set(names)):,} whole numbers are taken as classes. "
+                "If they are amounts, use --task regression.",
+            )
         rows = choose_examples(LABELS, len(names), spec, journal, classes=names)
         chosen = Labels.of_classes([names[row] for row in rows])
     return Examples(LABELS, chosen, rows, units=np.arange(len(rows)))
+
+
+def _class_name(label: object) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

@@ -6,7 +6,10 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TypeVar
 
+import torch
+
 from occam import progress
+from occam.errors import OccamError
 from occam.evidence.curvature import LANCZOS_VECTORS
 from occam.jobs.executor import Executor
 from occam.jobs.journal import Journal
@@ -49,7 +52,7 @@ class Contest:
             fits = list(group)
             picked = [fit.task.representation for fit in fits]
             if len(fits) > screen.PICKS:
-                found = self._run("non-linear screen", screen.screen, [fit.task for fit in fits])
+                found = self._run("non-linear screen", screen.screen, fits)
                 evidence = [fit.evidence.log_evidence for fit in fits]
                 picked = [picked[index] for index in screen.pick(evidence, found)]
             names = ", ".join(each.encoder if model is None else str(each.layer) for each in picked)
@@ -59,7 +62,7 @@ class Contest:
             self._journal.note(
                 "mlp_not_tried",
                 f"{self._name}: a quick non-linear screen picked {'; '.join(tried)} for MLP "
-                f"probes. The other {len(linear) - len(chosen)} were not tried with one; "
+                f"probes, and left {len(linear) - len(chosen)} not tried with one. "
                 "--probe linear --probe mlp tries them all.",
             )
         return chosen
@@ -105,9 +108,15 @@ class Contest:
             self._journal.timed(stage),
             progress.stage(f"{self._name}: {stage}", len(tasks)) as advance,
         ):
-            for answer in self._executor.map(work, tasks):
-                answers.append(answer)
-                advance(1)
+            try:
+                for answer in self._executor.map(work, tasks):
+                    answers.append(answer)
+                    advance(1)
+            except (torch.OutOfMemoryError, MemoryError):
+                raise OccamError(
+                    f"{self._name}: the device ran out of memory in the {stage}. "
+                    "Use --curvature lanczos, a smaller --max-examples, or --device cpu."
+                ) from None
         return answers
 
 

@@ -41,12 +41,18 @@ class Plan:
         )
 
     def baseline_tasks(self, width: int) -> list[ProbeTask]:
-        """Labels only, and random vectors as wide as the widest representation."""
+        """Labels only, and random vectors as wide as the widest representation.
+
+        Neither follows `--prior-precision`, which could only weaken it.
+        """
         count = len(self.examples.rows)
         only = self.task(baselines.labels_only(count), LINEAR)
         noise = self.task(baselines.random_vectors(count, width, self.spec.seed), LINEAR)
         rows = np.arange(count)
-        return [replace(only, rows=rows, options=Options(precision=1.0)), replace(noise, rows=rows)]
+        return [
+            replace(only, rows=rows, options=Options(precision=1.0)),
+            replace(noise, rows=rows, options=Options(), scale="global"),
+        ]
 
     def check_memory(self, name: str, width: int) -> None:
         """Refuse what will not fit, before anything is extracted."""

@@ -18,11 +18,12 @@ from occam.evidence.problem import Mode, Problem
 from occam.evidence.record import Evidence
 from occam.evidence.tuning import Fit, Tuner, score
 from probing.architectures import Architecture
-from probing.scaling import normalise
+from probing.scaling import imbalance, normalise
 from probing.spec import Scale
 from probing.study import Codes, Labels, Representation
 
 _MAX_UNSCALED = 1e9  # the squares of larger entries, summed, would overflow float32
+_MAX_FLOAT32_IMBALANCE = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,8 @@ class ProbeFit:
     """Each example's held-out log score."""
     constant: bool
     """Whether the representation's rows were all equal."""
+    imbalance: float
+    """See `scaling.imbalance`."""
     seed_spread: float | None = None
 
 
@@ -69,11 +72,14 @@ def retrain_probe(start: tuple[ProbeFit, int]) -> ProbeFit:
     return _summarise(task, tuner.retrain(first.likelihood, first.prior, seed), first.evidence)
 
 
+def mode_of(fit: ProbeFit) -> Mode:
+    problem = build_problem(fit.task)
+    return Mode(problem, fit.likelihood, fit.prior, torch.tensor(fit.weights).to(problem.x))
+
+
 def rescore_probe(fit: ProbeFit) -> ProbeFit:
     """The same weights, under the curvature that `fit.task` now names."""
-    problem = build_problem(fit.task)
-    weights = torch.tensor(fit.weights).to(problem.x)
-    evidence = score(Mode(problem, fit.likelihood, fit.prior, weights), fit.task.curvature)
+    evidence = score(mode_of(fit), fit.task.curvature)
     return replace(fit, evidence=_reported(evidence, fit.task.labels, fit.evidence))
 
 
@@ -86,7 +92,7 @@ def network_of(width: int, architecture: Architecture, labels: Labels) -> Networ
 
 
 def build_problem(task: ProbeTask) -> Problem:
-    """Classes are fitted in float32. Small noise makes a regression too stiff for that."""
+    """In float32, unless small noise or one huge dimension could make it too stiff for that."""
     x = normalise(task.representation.vectors.load()[task.rows], task.scale)
     largest = max(x.max(), -x.min())
     if largest > _MAX_UNSCALED or 0 < largest < 1 / _MAX_UNSCALED:
@@ -94,12 +100,15 @@ def build_problem(task: ProbeTask) -> Problem:
             f"{task.representation.name} has entries of size {largest:.0e}, too extreme to be "
             "used unscaled. Use --scale global."
         )
-    y, dtype = task.labels.values, torch.float32
+    inputs, y = torch.from_numpy(x), task.labels.values
+    stiff = task.labels.classes is None or imbalance(inputs) > _MAX_FLOAT32_IMBALANCE
+    dtype = torch.float64 if stiff else torch.float32
     if task.labels.classes is None:
-        y, dtype = (y - y.mean()) / y.std(), torch.float64
+        y = y / task.labels.spread
+        y -= y.mean()
     device = fitting_device(task.device)
     network = network_of(x.shape[1], task.architecture, task.labels)
-    return Problem(network, torch.from_numpy(x).to(device, dtype), torch.tensor(y, device=device))
+    return Problem(network, inputs.to(device, dtype), torch.tensor(y, device=device))
 
 
 def _summarise(task: ProbeTask, fit: Fit, searched: Evidence | None = None) -> ProbeFit:
@@ -113,15 +122,16 @@ def _summarise(task: ProbeTask, fit: Fit, searched: Evidence | None = None) -> P
         weights=mode.weights.cpu().numpy(),
         scores=scores.cpu().numpy(),
         constant=not bool(mode.problem.x.any()),
+        imbalance=imbalance(mode.problem.x),
     )
 
 
 def _reported(evidence: Evidence, labels: Labels, searched: Evidence | None) -> Evidence:
     """In the labels' own units, and with the flags of the search that chose the prior."""
     if labels.classes is None:
-        units = len(labels.values) * math.log(labels.values.std())
+        units = len(labels.values) * math.log(labels.spread)
         evidence = replace(evidence, fit=evidence.fit - units)
     if searched is None:
         return evidence
     converged = evidence.converged and searched.converged
-    return replace(evidence, converged=converged, at_edge=searched.at_edge)
+    return replace(evidence, converged=converged, edge=searched.edge)

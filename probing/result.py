@@ -16,6 +16,8 @@ class ProbeCandidate(Candidate):
     """0 is the embeddings. Null for arrays and baselines."""
     probe: str
     baseline: bool
+    probe_gap_stderr: float | None = None
+    """As `gap_stderr`, but of the gap to the best candidate that is not a baseline."""
 
 
 class RankResult(Result):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from probing.spec import Scale
 
@@ -28,3 +29,13 @@ def normalise(vectors: NDArray[Any], scale: Scale) -> NDArray[np.float64]:
         x /= np.where(spread > 0, spread, 1)
     x *= np.sqrt(len(x)) / np.linalg.norm(x)
     return x
+
+
+def imbalance(x: Tensor) -> float:
+    """The variance of the largest dimension, or the squared mean, over a typical dimension's."""
+    mean = x.mean(0)
+    variances = (x - mean).square_().mean(0)
+    if not variances.any():
+        return 1.0
+    largest = max(float(variances.max()), float(mean.square().mean()))
+    return largest / float(variances[variances > 0].median())

@@ -1,13 +1,14 @@
-"""A cheap test of where a non-linear probe is worth its cost.
+"""Cheap tests of where a non-linear probe is worth its cost.
 
 The one-hot labels are regressed on a representation by two Gaussian processes, with a linear and
-with a radial kernel. Their evidences are in closed form, and the radial one sees structure that
-no linear probe does. The figures choose layers; they are never reported as evidence.
+with a radial kernel; the second sees any smooth structure, but only in few dimensions. In many, a
+product of two directions still stands out in the linear probe's residuals. The figures choose
+layers; they are never reported as evidence.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,10 +16,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from occam.evidence.search import Trial, maximise
-from probing.probes import ProbeTask, build_problem
+from probing.probes import ProbeFit, mode_of
 
 PICKS = 3
 _MAX_EXAMPLES = 1500  # a Cholesky factor of this size takes a few hundredths of a second
+_CONTRASTS = 2  # of the classes: those along which the residuals are largest
 _LOG_NOISE_RANGE = (math.log(1e-2), math.log(1e3))
 
 
@@ -26,28 +28,48 @@ _LOG_NOISE_RANGE = (math.log(1e-2), math.log(1e3))
 class Screening:
     linear: float
     radial: float
+    quadratic: float
 
 
-def screen(task: ProbeTask) -> Screening:
-    scale = "global" if task.scale == "none" else task.scale  # the radial kernel's width is fixed
-    problem = build_problem(replace(task, scale=scale))
-    order = np.random.default_rng(task.seed).permutation(len(problem.y))[:_MAX_EXAMPLES]
-    rows = torch.tensor(order, device=problem.x.device)
-    x, y = problem.x[rows].float(), problem.y[rows]
-    targets = (y[:, None] if y.is_floating_point() else torch.nn.functional.one_hot(y)).float()
+def screen(linear: ProbeFit) -> Screening:
+    mode = mode_of(linear)
+    x, y = (mode.problem.x - mode.problem.x.mean(0)).float(), mode.problem.y
+    x *= math.sqrt(len(x)) / (float(x.norm()) or 1.0)  # the radial kernel's width is fixed
+    order = np.random.default_rng(linear.task.seed).permutation(len(y))[:_MAX_EXAMPLES]
+    rows = torch.tensor(order, device=x.device)
+    targets = (y[:, None] if y.is_floating_point() else torch.nn.functional.one_hot(y))[
+        rows
+    ].float()
     targets -= targets.mean(0)
-    gram = x @ x.T
-    squared_distances = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram
-    return Screening(_evidence(gram, targets), _evidence((-squared_distances).exp(), targets))
+    gram = x[rows] @ x[rows].T
+    radial = (2 * gram - gram.diagonal() - gram.diagonal()[:, None]).exp()
+    quadratic = _quadratic_signal(x, mode.residuals.float())
+    return Screening(_evidence(gram, targets), _evidence(radial, targets), quadratic)
 
 
 def pick(linear_evidence: Sequence[float], screenings: Sequence[Screening]) -> list[int]:
-    """The best layer for a linear probe, the one that gains most by bending, then the best bent."""
+    """The best layer for a linear probe, the best by each test, then the best under `radial`."""
     indices = range(len(screenings))
-    best_linear = max(indices, key=lambda index: linear_evidence[index])
-    most_gain = max(indices, key=lambda index: screenings[index].radial - screenings[index].linear)
-    best_radial = sorted(indices, key=lambda index: -screenings[index].radial)
-    return sorted(list(dict.fromkeys([best_linear, most_gain, *best_radial]))[:PICKS])
+    wanted = [
+        max(indices, key=lambda index: linear_evidence[index]),
+        max(indices, key=lambda index: screenings[index].radial - screenings[index].linear),
+        max(indices, key=lambda index: screenings[index].quadratic),
+        *sorted(indices, key=lambda index: -screenings[index].radial),
+    ]
+    return sorted(list(dict.fromkeys(wanted))[:PICKS])
+
+
+def _quadratic_signal(x: Float[Tensor, "n d"], residuals: Float[Tensor, "n c"]) -> float:
+    """The norm of sum_n r_n x_n x_n', over the size that residuals of random sign would give it."""
+    if x.shape[1] > len(x):  # the same points, in coordinates of their own span
+        x = torch.linalg.qr(x.T, mode="r").R.T
+
+    def norm(weights: Float[Tensor, " n"]) -> float:
+        return float(torch.linalg.eigvalsh(x.T @ (x * weights[:, None])).abs().max())
+
+    contrasts = torch.linalg.svd(residuals, full_matrices=False).U.T[:_CONTRASTS]
+    sizes = x.square().sum(1)
+    return max(norm(r) / (math.sqrt(norm(r.square() * sizes)) or 1.0) for r in contrasts)
 
 
 def _evidence(kernel: Float[Tensor, "n n"], targets: Float[Tensor, "n c"]) -> float:

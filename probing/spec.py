@@ -32,6 +32,8 @@ class RankSpec(Spec):
     """train, dev, test or all. Default: train where there is one, else all that was given."""
     representations: Annotated[Text | None, Flag("F.npz")] = None
     """Instead of model and data: an array `labels`, and an N x d array for each representation."""
+    task: Literal["auto", "classification", "regression"] = "auto"
+    """What the labels of --representations are; auto takes whole numbers as classes."""
     layers: Annotated[str, BeforeValidator(_as_layer_text), Flag("LIST")] = "all"
     """all, last, or numbers such as 0,4,8 or 8-12. Layer 0 is the embeddings."""
     probe: Repeated = []
@@ -92,6 +94,8 @@ class RankSpec(Spec):
                         f"{flag_name(name)} does not go with --representations, whose file holds "
                         "the vectors and the labels. Leave one of them out."
                     )
+        elif self.task == "regression":
+            raise ValueError("--task regression needs numeric labels, from --representations.")
         elif not self.model:
             raise ValueError(
                 "Name an encoder, as in --model bert-base, or give arrays with --representations."

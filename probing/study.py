@@ -43,6 +43,12 @@ class Labels:
     def of_classes(cls, names: Sequence[str]) -> Self:
         return cls(encode(names), tuple(dict.fromkeys(names)))
 
+    @property
+    def spread(self) -> float:
+        """The standard deviation of real labels, however large or small they are."""
+        largest = np.abs(self.values).max()
+        return float(largest * (self.values / largest).std())
+
     def summary(self) -> Ranking:
         listed = self.values.tolist()
         if self.classes is not None:

@@ -94,7 +94,9 @@ def _note_if_form_decides(name: str, examples: Sequence[_Example], journal: Jour
     repeated = [labels for labels in by_form.values() if labels.total() > 1]
     total = sum(labels.total() for labels in repeated)
     right = sum(max(labels.values()) for labels in repeated)
-    if total >= _MIN_REPEATED and right >= _FORM_DECIDES * total:
+    majority = max(sum(repeated, Counter()).values(), default=0)
+    informative = right - majority >= (total - majority) / 2 > 0
+    if total >= _MIN_REPEATED and right >= _FORM_DECIDES * total and informative:
         journal.note(
             "form_decides",
             f"{name}: the word's form alone nearly decides the label (a repeated form's commonest "

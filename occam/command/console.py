@@ -23,8 +23,14 @@ def stdout() -> Console:
     return Console(highlight=False)
 
 
+class _Remarks(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads the remarks any more, which is no reason to stop the work."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
 def stderr() -> Console:
-    return Console(stderr=True, highlight=False)
+    return _Remarks(stderr=True, highlight=False)
 
 
 def show_notes(notes: Iterable[Note]) -> None:

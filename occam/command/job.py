@@ -1,6 +1,7 @@
 """The command of a job kind: build the spec, run it, show and store the result."""
 
 import inspect
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,7 +70,8 @@ def _run(
         show_notes(result.notes)
     try:
         if json:
-            print(result.to_json(), flush=True)
+            sys.stdout.buffer.write(f"{result.to_json()}\n".encode())
+            sys.stdout.flush()
         else:
             stdout().print(kind.terminal(result))
     finally:  # a closed pipe must not cost the files, nor a full disk the printed answer

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from occam.evidence.likelihoods import Gaussian, Likelihood
 from occam.evidence.network import Prior
-from occam.evidence.problem import Problem
+from occam.evidence.problem import Mode, Problem
+from occam.evidence.record import Edge
 
 Structure = Literal["scalar", "layer"]
 Point = NDArray[np.float64]
@@ -21,11 +22,12 @@ NOISE_FLOOR = 1e-3  # as a share of the labels' spread: a perfect fit has finite
 
 # Precisions for inputs of unit mean squared norm. A network starts from a weak prior, because
 # under a strong one its weights fall into the mode at zero and do not come out again.
-_LINEAR_START, _LINEAR_RANGE = 0.02, (1e-8, 1e7)
+_LINEAR_START, _LINEAR_RANGE = 0.02, (1e-12, 1e7)
 _NETWORK_START, _NETWORK_RANGE = 0.04, (1e-4, 1e3)
 # A network's extreme priors saturate its units, where Laplace flatters it. A normal hyperprior
 # on each log precision steers the search away from them; its density is not in the evidence.
 _HYPERPRIOR_CENTRE, _HYPERPRIOR_WIDTH = 0.3, 2.0
+_TOUCHING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,34 @@ class Space:
 
     @property
     def stages(self) -> list[list[Point]]:
-        """Sets of lines to search along, chosen so that the evidence varies nearly independently.
+        """Sets of lines to search along.
 
         Layers are given their own precisions last, so that they can only improve on a shared one.
         """
         axes = np.eye(self._depth + 1)
-        shared = [axes[:-1].sum(0)] if self._free[0] else []
-        if self._free[-1]:  # scaling prior and noise together leaves the mode where it is
-            shared.append(self._free.astype(np.float64))
-        if not self._free[0] or self._options.structure == "scalar" or self._depth == 1:
+        if not self._free[0]:
+            return [[axes[-1]] if self._free[-1] else []]
+        shared = [axes[:-1].sum(0)]
+        if self._options.structure == "scalar" or self._depth == 1:
             return [shared]
         contrasts = [axes[index] - axes[index + 1] for index in range(self._depth - 1)]
         return [shared, contrasts + shared]
+
+    @property
+    def has_free_scale(self) -> bool:
+        """Whether prior and noise are both searched, so that only their ratio needs refits."""
+        return bool(self._free.all())
+
+    def at_best_scale(self, point: Point, mode: Mode) -> Point:
+        """Scale all precisions by the s that maximises (n - 1)/2 log s - s Q.
+
+        That leaves the mode and the determinant as they are. Q is the penalised misfit, and the
+        intercept, whose prior stays fixed, takes up one of the n labels.
+        """
+        count = len(mode.problem.y)
+        misfit = count * mode.likelihood.max_log_prob - mode.fit - mode.occam_prior
+        shift = math.log(max(count - 1, 1) / (2 * max(misfit, 1e-300)))
+        return point + min(shift, float(self.high[-1] - point[-1]))
 
     def reach(self, point: Point, direction: Point) -> tuple[float, float]:
         """How far the search may go from `point`, backward and forward."""
@@ -92,9 +110,15 @@ class Space:
         """A coordinate that meets the boundary slides along it."""
         return np.where(step == 0, point, np.clip(point + step, self.low, self.high))
 
-    def at_edge(self, point: Point) -> bool:
-        margin = np.minimum(point - self.low, self.high - point)
-        return bool((margin[self._free] < 1e-6).any())
+    def edge(self, asked: Point, scaled: Point) -> Edge | None:
+        """`asked` is a point of the search, and `scaled` the same at its best scale."""
+        if self._free[0] and (self.high - asked)[:-1].min() < _TOUCHING:
+            return "strong prior"
+        if self._free[-1] and self.high[-1] - scaled[-1] < _TOUCHING:
+            return "noise floor"
+        if self._free[0] and (asked - self.low)[:-1].min() < _TOUCHING:
+            return "weak prior"
+        return None
 
     def log_hyperprior(self, point: Point) -> float:
         if self._depth == 1:

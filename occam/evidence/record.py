@@ -1,6 +1,9 @@
 """What a fit returns."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Edge = Literal["strong prior", "weak prior", "noise floor"]
 
 
 @dataclass(frozen=True)
@@ -17,9 +20,13 @@ class Evidence:
     curvature: str
     converged: bool
     """Whether the mode, the search for the prior and the determinant all did."""
-    at_edge: bool = False
-    """Whether the search for the prior ended on its boundary."""
+    edge: Edge | None = None
+    """The boundary on which the search for the prior ended, if it did."""
     stderr: float = 0.0
+
+    @property
+    def at_edge(self) -> bool:
+        return self.edge is not None
 
     @property
     def occam(self) -> float:

@@ -50,6 +50,18 @@ class Fit:
     """In the coordinates of the problem as it was given."""
 
 
+@dataclass(frozen=True)
+class _Visit:
+    asked: Point
+    point: Point
+    """`asked`, at its best scale where that is free."""
+    weights: Weights
+    log_posterior: float
+    """fit + occam_prior"""
+    sharpness: float
+    """occam_curvature"""
+
+
 class Tuner:
     """Fits one problem, under as many priors and seeds as it is asked for."""
 
@@ -61,7 +73,7 @@ class Tuner:
         self._curvature = curvature
         self._space = Space(problem, likelihood, options)
         self._effort = _CONVEX if problem.network.depth == 1 else _NETWORK
-        self._visited: list[tuple[Point, Weights, float, float]] = []
+        self._visited: list[_Visit] = []
 
     def tune(self, seed: int = 0) -> Fit:
         """Search the prior. `seed` draws a network's first weights."""
@@ -69,11 +81,10 @@ class Tuner:
         point = self._space.start
         for directions in self._space.stages:
             point, settled = self._search(point, directions, seed)
-        mode = self._refit(point, seed)
+        scaled, mode = self._refit(point, seed)
         fit = self._finish(mode)
-        converged = fit.evidence.converged and settled
-        edge = self._space.at_edge(point)
-        return replace(fit, evidence=replace(fit.evidence, converged=converged, at_edge=edge))
+        converged, edge = fit.evidence.converged and settled, self._space.edge(point, scaled)
+        return replace(fit, evidence=replace(fit.evidence, converged=converged, edge=edge))
 
     def retrain(self, likelihood: Likelihood, prior: Prior, seed: int) -> Fit:
         """Train afresh from `seed` under a prior that is already chosen."""
@@ -93,48 +104,55 @@ class Tuner:
         return point, False
 
     def _along(self, origin: Point, direction: Point, seed: int) -> Optimum:
-        scales_prior = bool((direction[:-1] == 1).all() and direction[-1] == 0)
+        scales_prior = bool((direction[:-1] == 1).all())
 
         def trial(distance: float) -> Trial:
-            point = self._space.move(origin, distance * direction)
-            log_posterior, sharpness = self._terms(point, seed)
-            value = log_posterior + sharpness + self._space.log_hyperprior(point)
+            visit = self._visit(self._space.move(origin, distance * direction), seed)
+            value = visit.log_posterior + visit.sharpness + self._space.log_hyperprior(visit.point)
             if not scales_prior:
                 return Trial(value)
             # A stronger prior cannot raise the log posterior; a weaker seldom flattens the mode.
-            best_fit = self._best_possible_fit(point)
-            return Trial(value, ceiling_below=best_fit + sharpness, ceiling_above=log_posterior)
+            best_fit = len(self._problem.y) * self._space.likelihood(self._space.high).max_log_prob
+            return Trial(value, best_fit + visit.sharpness, ceiling_above=visit.log_posterior)
 
         low, high = self._space.reach(origin, direction)
         return maximise(trial, low, high, self._effort.step, self._effort.gain)
 
-    def _best_possible_fit(self, point: Point) -> float:
-        return len(self._problem.y) * self._space.likelihood(point).max_log_prob
-
-    def _terms(self, point: Point, seed: int) -> tuple[float, float]:
-        """fit + occam_prior, and occam_curvature, with the mode refitted at `point`."""
-        for seen, _, log_posterior, sharpness in self._visited:
-            if np.allclose(seen, point, rtol=0, atol=1e-9):
-                return log_posterior, sharpness
-        mode = self._refit(point, seed)
+    def _visit(self, asked: Point, seed: int) -> _Visit:
+        for visit in self._visited:
+            if np.allclose(visit.asked, asked, rtol=0, atol=1e-9):
+                return visit
+        point, mode = self._refit(asked, seed)
         curvature = replace(self._curvature, vectors=_SEARCH_VECTORS)
         seen_by = mode if curvature.is_full else self._rotation.restore(mode)
         terms = mode.fit + mode.occam_prior, -curvature.determinant(seen_by).log_value / 2
-        self._visited.append((point, mode.weights, *terms))
-        return terms
+        self._visited.append(_Visit(asked, point, mode.weights, *terms))
+        return self._visited[-1]
 
-    def _refit(self, point: Point, seed: int) -> Mode:
+    def _refit(self, asked: Point, seed: int) -> tuple[Point, Mode]:
         """Start from the nearest mode so far; for a network, from one under a prior as weak."""
-        likelihood, prior = self._space.likelihood(point), self._space.prior(point)
-        if not self._visited:
-            return self._from_scratch(likelihood, prior, seed)
 
-        def remoteness(seen: Point) -> tuple[bool, float]:
-            stronger = (seen - point)[:-1].mean() - (seen - point)[-1] > 1e-9
-            return stronger and self._effort is _NETWORK, float(np.abs(seen - point).sum())
+        def remoteness(visit: _Visit) -> tuple[bool, float]:
+            offset = visit.asked - asked
+            stronger = offset[:-1].mean() - offset[-1] > 1e-9
+            return stronger and self._effort is _NETWORK, float(np.abs(offset).sum())
 
-        weights = min(self._visited, key=lambda visit: remoteness(visit[0]))[1]
-        start = Mode(self._problem, likelihood, prior, weights)
+        if self._visited:
+            nearest = min(self._visited, key=remoteness)
+            point = asked + nearest.point - nearest.asked
+            mode = self._climb(point, nearest.weights)
+        else:
+            point = asked
+            mode = self._from_scratch(self._space.likelihood(point), self._space.prior(point), seed)
+        if self._space.has_free_scale:
+            point = self._space.at_best_scale(point, mode)
+            mode = self._climb(point, mode.weights)
+        return point, mode
+
+    def _climb(self, point: Point, weights: Weights) -> Mode:
+        start = Mode(
+            self._problem, self._space.likelihood(point), self._space.prior(point), weights
+        )
         return find_mode(start, _SEARCH_TOLERANCE, _SEARCH_STEPS)
 
     def _from_scratch(self, likelihood: Likelihood, prior: Prior, seed: int) -> Mode:

@@ -13,6 +13,7 @@ _BASELINES = {
 }
 _STANDARD_ERRORS = 2
 _SLIGHT_NATS = 1.0  # a Bayes factor under 3 is no preference, however precisely it is known
+_CHANCE_NATS = 3.0  # e^-3 is 5%
 _MAX_NAMED = 4
 
 
@@ -21,19 +22,25 @@ def verdict(candidates: Sequence[ProbeCandidate], n: int) -> list[str]:
     probes = [each for each in candidates if not each.baseline]
     baselines = {each.encoder: each for each in candidates if each.baseline}
     best, floor = probes[0], baselines[LABELS_ONLY]
-    if best.log_evidence - floor.log_evidence < _SLIGHT_NATS:
-        found = f"No representation explains {best.property} better than the labels alone."
+    # Were the labels noise, each probe would gain k nats with a probability under e^-k.
+    chance = floor.log_evidence + _CHANCE_NATS + math.log(len(probes))
+    if best.log_evidence < chance:
+        found = f"No representation explains {best.property} clearly better than the labels alone."
         lookup = baselines.get(WORD_IDENTITY)
-        if lookup is None or is_tied(floor):
+        if lookup is None or lookup.log_evidence < chance:
             return [found]
         return [found, f"Word identity does, by {_bits(lookup, floor, n):.3f} bits an example."]
-    sentences = [_winner(best, baselines, n), _non_linearity(probes), _ties(candidates)]
+    sentences = [_winner(best, baselines, n), _non_linearity(probes, chance), _ties(candidates)]
     return [sentence for sentence in sentences if sentence]
 
 
 def is_tied(candidate: ProbeCandidate) -> bool:
     """Whether another sample of the data could well put it first."""
-    return candidate.gap < max(_SLIGHT_NATS, _STANDARD_ERRORS * (candidate.gap_stderr or 0))
+    return _within_error(candidate.gap, candidate.gap_stderr)
+
+
+def _within_error(gap: float, stderr: float | None) -> bool:
+    return gap < max(_SLIGHT_NATS, _STANDARD_ERRORS * (stderr or 0))
 
 
 def _winner(best: ProbeCandidate, baselines: dict[str, ProbeCandidate], n: int) -> str:
@@ -57,20 +64,21 @@ def _winner(best: ProbeCandidate, baselines: dict[str, ProbeCandidate], n: int) 
     )
 
 
-def _non_linearity(probes: Sequence[ProbeCandidate]) -> str:
+def _non_linearity(probes: Sequence[ProbeCandidate], chance: float) -> str:
     linear = next((each for each in probes if each.probe == "linear"), None)
     network = next((each for each in probes if each.probe != "linear"), None)
     if linear is None or network is None:
         return ""
-    leader, other = sorted((linear, network), key=lambda each: each.rank)
-    margin = f"{nats(other.gap - leader.gap)} nats"
-    unsure = leader.rank == 1 and is_tied(other)
-    if other is network:
-        doubt = ", which is within error" if unsure else ""
-        return f"A linear probe is enough: the best MLP is {margin} behind{doubt}."
-    if unsure:
-        return f"The best linear probe is {margin} behind, within error, so it may be enough."
-    return f"It takes a non-linear probe: the best linear one is {margin} behind."
+    if not (linear.converged and network.converged):
+        return "Whether it takes a non-linear probe is open, as a leading fit did not converge."
+    gap = abs(linear.log_evidence - network.log_evidence)
+    margin = f"{nats(gap)} nats behind"
+    if linear.rank < network.rank:
+        doubt = ", which is within error" if _within_error(gap, network.probe_gap_stderr) else ""
+        return f"A linear probe is enough: the best MLP tried is {margin}{doubt}."
+    if linear.log_evidence >= chance and _within_error(gap, linear.probe_gap_stderr):
+        return f"The best linear probe is {margin}, within error, so it may be enough."
+    return f"It takes a non-linear probe: the best linear one is {margin}."
 
 
 def _ties(candidates: Sequence[ProbeCandidate]) -> str:
@@ -82,7 +90,7 @@ def _ties(candidates: Sequence[ProbeCandidate]) -> str:
         return f"Every other candidate is more than two standard errors behind {subject}."
     layers: dict[tuple[str, str], list[int]] = {}
     names = []
-    for each in tied:
+    for each in sorted(tied, key=lambda each: not each.baseline):
         if each.baseline:
             names.append(_BASELINES[each.encoder])
         elif each.layer is None:
@@ -94,7 +102,7 @@ def _ties(candidates: Sequence[ProbeCandidate]) -> str:
         names.append(f"{encoder} layer{'s' if len(found) > 1 else ''} {numbers} ({probe})")
     if len(names) > _MAX_NAMED:
         names[_MAX_NAMED:] = ["others"]
-    return f"These cannot be told apart from {subject}: {_join(names)}."
+    return f"On this sample, {subject} cannot be told apart from {_join(names)}."
 
 
 def _place(candidate: ProbeCandidate) -> str:

@@ -30,12 +30,14 @@ def test_linear_gaussian_evidence_equals_the_closed_form(n, d, precision, noise)
     assert evidence.occam <= 0
 
 
-@pytest.mark.parametrize(("n", "d", "strength"), [(150, 8, 4.0), (60, 40, 0.5), (100, 5, 0.0)])
+@pytest.mark.parametrize(
+    ("n", "d", "strength"), [(150, 8, 4.0), (60, 40, 0.5), (100, 5, 0.0), (80, 200, 1.0)]
+)
 def test_prior_and_noise_reach_the_closed_form_maximum(n, d, strength):
     problem, likelihood = planted("gaussian", n=n, d=d, strength=strength)
     fit = tuned(problem, likelihood)
     best = optimize.minimize(
-        lambda logs: -closed_form(problem, *np.exp(logs)), [0, 0], bounds=[(-9, 15), (-4, 4)]
+        lambda logs: -closed_form(problem, *np.exp(logs)), [0, 0], bounds=[(-9, 15), (-6, 4)]
     )
     assert fit.evidence.converged
     assert fit.evidence.log_evidence == pytest.approx(-best.fun, abs=0.25)
@@ -44,7 +46,7 @@ def test_prior_and_noise_reach_the_closed_form_maximum(n, d, strength):
 def test_a_perfect_fit_stops_at_the_noise_floor_and_says_so():
     problem, likelihood = planted("gaussian")
     fit = tuned(replace(problem, y=problem.x[:, 0]), likelihood)
-    assert fit.evidence.at_edge
+    assert fit.evidence.edge == "noise floor"
     spread = problem.x[:, 0].std(correction=0).item()
     assert fit.mode.likelihood.noise == pytest.approx(NOISE_FLOOR * spread)
 

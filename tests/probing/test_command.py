@@ -1,18 +1,22 @@
 """`probe rank` and `probe properties`, as a user meets them."""
 
 import csv
+import io
 import json
 import math
+import os
 import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from rich.console import Console
 from typer.testing import CliRunner
 
 import cli
 import probing
+from probing.kinds import RANK
 
 QUICK = ["--property", "tense", "--max-examples", "150"]
 
@@ -115,6 +119,32 @@ def test_names_stay_text(npz, tmp_path):
     assert "[bold]x" in run.stdout
     assert "\x1b" not in run.stdout
     assert "'=1+1" in (tmp_path / "out" / "ranking.csv").read_text()
+
+
+@pytest.mark.parametrize("width", [60, 80])
+def test_numbers_and_names_stay_whole_where_room_is_short(npz, width):
+    y = np.arange(4000) % 2
+    path = npz(
+        labels=y, xlm_roberta_base=np.eye(2)[y] + np.sin(np.arange(4000))[:, None] * [9, 0.9]
+    )
+    result = probing.rank(representations=path, probe="linear")
+    console = Console(width=width, file=io.StringIO())
+    console.print(RANK.terminal(result))
+    words = console.file.getvalue().split()
+    for each in result.candidates:
+        assert {each.encoder, f"{each.log_evidence:.1f}", f"{each.probability:.2f}"} <= set(words)
+    assert ("Fit" in words) == (width == 80)
+
+
+def test_a_narrow_encoding_and_a_closed_stderr_lose_nothing(npz, tmp_path):
+    y = np.arange(60) % 2
+    arguments = ["--representations", npz(labels=y, 层=np.eye(2)[y]), "--probe", "linear"]
+    command = [sys.executable, "-m", "cli", "probe", "rank", *arguments, "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, **pipes) as run:
+        run.stderr.close()
+        assert json.loads(run.stdout.read())["candidates"][0]["encoder"] == "层"
+    assert run.returncode == 0
 
 
 def test_ctrl_c_leaves_nothing_half_written(tiny_bert, tmp_path, cache_dir):

@@ -96,3 +96,8 @@ def test_forms_that_decide_the_label_are_pointed_out(treebank):
     assert sorted(found.examples[0].forms) == list(range(50))
     assert "form_decides" not in notes
     assert "form_decides" not in study("builtin:en-v1", "tense")[1]
+
+
+def test_a_common_class_alone_does_not_make_the_form_decisive(treebank):
+    path = treebank([[CAT]] * 400 + [[("cat", "NOUN", "Number=Plur")]] * 20)
+    assert "form_decides" not in study(path, "number")[1]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from probing import RankSpec, contest
+from probing.architectures import Architecture
 from probing.kinds import RANK
 from probing.views.verdict import verdict
 
@@ -53,6 +54,43 @@ def test_per_dimension_scaling_ignores_a_huge_dimension(rank_arrays):
     overall = evidence(rank_arrays(y, arrays, probe="linear"))
     assert each["rogue linear"] == pytest.approx(each["plain linear"], abs=0.005)
     assert overall["rogue linear"] < overall["plain linear"] - 3
+
+
+def test_the_search_reaches_past_a_huge_dimension_and_points_it_out(rank_arrays):
+    y, x = classes(2)
+    arrays = {"rogue": x * np.array([1e5] + [1] * 11)}
+    result = rank_arrays(y, arrays, probe="linear")
+    fixed = rank_arrays(y, arrays, probe="linear", prior_precision=1e-10)
+    assert evidence(result)["rogue linear"] > evidence(fixed)["rogue linear"] - 0.5
+    assert "dominant_dimension" in codes(result)
+    for name in ("baseline random-vectors", "baseline labels-only"):
+        assert evidence(fixed)[name] == evidence(result)[name]
+
+
+def test_the_best_of_many_useless_arrays_is_not_called_a_winner(rank_arrays):
+    rng = np.random.default_rng(0)
+    arrays = {f"r{index}": rng.normal(size=(200, 4)) for index in range(20)}
+    result = rank_arrays(np.arange(200) % 2, arrays, probe="linear")
+    assert not result.candidates[0].baseline
+    assert verdict(result.candidates, 200)[0].startswith("No representation explains")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_screen_finds_xor_in_many_dimensions(rank_arrays, monkeypatch, seed):
+    monkeypatch.setattr(contest, "MLP", Architecture((1,)))  # only the choice is of interest
+    rng = np.random.default_rng(seed)
+    arrays = {f"r{index}": rng.normal(size=(1000, 64)) for index in range(8)}
+    y = arrays["r6"][:, 0] * arrays["r6"][:, 1] > 0
+    for name in arrays.keys() - {"r6"}:
+        arrays[name][:, 0] += 0.4 * y
+    assert "r6 mlp:1" in evidence(rank_arrays(y, arrays, restarts=1))
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_a_perfect_regression_is_said_to_be_on_the_noise_floor(rank_arrays, unit):
+    x = np.random.default_rng(0).integers(9, size=(60, 3))
+    result = rank_arrays(unit * x.sum(1), {"x": x}, probe="linear", task="regression")
+    assert "floor under the noise" in result.notes[-1].message
 
 
 @pytest.mark.parametrize(("count", "curvature"), [(2, "auto"), (6, "auto"), (6, "lanczos")])
