@@ -45,7 +45,7 @@ class Network:
         parts = torch.split(weights, self._sizes, dim=-1)
         shapes = [(units, fan_in) for fan_in, units in pairwise(self.widths)]
         return [
-            (matrix.unflatten(-1, shape), bias)
+            (torch.unflatten(matrix, -1, shape), bias)
             for matrix, bias, shape in zip(parts[::2], parts[1::2], shapes, strict=True)
         ]
 
