@@ -97,3 +97,14 @@ def sampler_notes(found: Exploration) -> Iterator[Note]:
             f"off by {2 * found.draws.stderr:.2f} (two standard errors). Many subsets fit about "
             "equally well. Raise --effort: four times the work halves the error.",
         )
+
+
+def pooling_notes(problem: Problem, most: int) -> Iterator[Note]:
+    """`most` is the number of effects that the family has for one column."""
+    for feature in problem.features:
+        if len(feature.levels) > most:
+            yield Note(
+                code="levels_pooled",
+                message=f"Column {feature.name!r} has {len(feature.levels):,} levels. At most the "
+                f"{most - 1} commonest get an effect of their own; the rest share one.",
+            )

@@ -161,9 +161,7 @@ def _verdict_table(named: Named, selected: int) -> Table:
 
 
 def _subsets(result: FeaturesResult) -> Section:
-    subsets = sorted(
-        result.candidates, key=lambda it: (not it.selected, -it.log_evidence - it.log_prior)
-    )
+    subsets = result.candidates
     best = subsets[0]
     titles = ("P", "Log prior", "Log evidence", "Fit", "Occam", "Evidence gap")
     table = Table(
@@ -193,6 +191,8 @@ def _difference(subset: SubsetCandidate, best: SubsetCandidate) -> str:
     if not others:
         return f"{flag}Only {listing(own, quote=False)}"
     added, removed = [it for it in own if it not in others], [it for it in others if it not in own]
+    if not added and not removed:
+        return f"{flag}The selected, but for a paired column's own term"
     changes = {"with": added, "without": removed}
     said = (f"{word} {listing(names, quote=False)}" for word, names in changes.items() if names)
     return f"{flag}The selected, {', '.join(said)}"

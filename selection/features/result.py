@@ -129,7 +129,8 @@ class WithoutLeakage(Findings):
 class FeaturesResult(Findings, Result):
     kind: Literal["select.features"] = "select.features"
     candidates: Sequence[SubsetCandidate]
-    """The most probable subsets, the full model and the empty one."""
+    """The likeliest subsets, the full model and the empty one, by probability: the selected one
+    is first."""
     target: str
     task: Literal["regression", "binary", "multiclass", "poisson"]
     classes: list[str] = Field([])

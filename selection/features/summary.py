@@ -5,6 +5,7 @@ from collections import Counter
 from selection.features.result import DROP, KEEP, FeaturesResult, FeatureVerdict, Findings, Judged
 from selection.features.wording import counted, listing
 
+_WOULD_HELP = 3.0  # nats, or 20 to 1
 _UNITS = {"target": "units of {target}", "logit": "log odds", "log rate": "log rate of {target}"}
 
 
@@ -51,13 +52,13 @@ def by_strength(findings: Findings) -> list[FeatureVerdict]:
 
 
 def conclusion(result: FeaturesResult) -> str:
-    """Two or three sentences."""
+    """A few sentences."""
     clean = result.without_leakage
     if clean is None:
-        return f"{_best(result, result)} {_doubts(result)}"
+        return f"{_best(result, result)} {_doubts(result)}{_capped(result, result)}"
     verb = "gives" if len(clean.leaks) == 1 else "give"
     leak = f"{_names(clean.leaks)} {verb} {result.target} away, so trust the second selection."
-    return f"{leak} {_best(result, clean)} {_doubts(clean)}"
+    return f"{leak} {_best(result, clean)} {_doubts(clean)}{_capped(result, clean)}"
 
 
 def _best(result: FeaturesResult, findings: Findings) -> str:
@@ -83,6 +84,15 @@ def _doubts(findings: Findings) -> str:
     which = "a group" if sure == 1 else f"each of {sure} groups"
     why = f", though they do call for one from {which} of stand-ins" if sure else ""
     return f"The data leave {_names(unsure)} in doubt{why}."
+
+
+def _capped(result: FeaturesResult, findings: Findings) -> str:
+    """Under a cap, a column can be dropped for want of room and not of evidence."""
+    if len(findings.selected) != result.spec.get("max_features"):
+        return ""
+    rest = by_strength(findings)[len(findings.selected) :]
+    wanted = [each.name for each in rest if (each.log_bayes_factor or 0.0) > _WOULD_HELP]
+    return f" --max-features leaves out {_names(wanted)}, which would help." if wanted else ""
 
 
 def _names(names: list[str]) -> str:

@@ -1,10 +1,11 @@
 """The terminal view of `select features`, within 80 columns."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.constrain import Constrain
 
 from occam.report.page import Column, Table
@@ -16,6 +17,7 @@ from selection.features.wording import counted, listing
 WIDTH = 80
 MAX_DROPPED, MAX_UNSURE, MAX_EXCLUDED = 6, 12, 12  # rows; the rest are summed up in a line
 BARS = "▁▂▃▄▅▆▇█"
+ASCII_BARS = str.maketrans(BARS, "_.,-=+*#")
 SPARK_WIDTH = 12
 LEGEND = (
     "P: probability of being in the model. log BF: evidence for it given the other selected "
@@ -30,7 +32,19 @@ def view(result: FeaturesResult) -> RenderableType:
         parts += _findings(result, clean)
     parts += [plain(LEGEND, "dim"), plain(summary.conclusion(result))]
     spaced = [each for part in parts for each in (plain(""), part)]
-    return Constrain(Group(*spaced[1:]), WIDTH)
+    return Constrain(_Legible(Group(*spaced[1:])), WIDTH)
+
+
+@dataclass(frozen=True)
+class _Legible:
+    """Where the terminal has no block characters, curves are drawn in ASCII."""
+
+    content: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        bars = ASCII_BARS if options.ascii_only else {}
+        for segment in console.render(self.content, options):
+            yield segment._replace(text=segment.text.translate(bars))
 
 
 def _findings(result: FeaturesResult, findings: Findings) -> Iterator[RenderableType]:

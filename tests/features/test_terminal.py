@@ -44,6 +44,18 @@ def test_a_leak_shows_both_selections(columns):
     assert text.index("* twice") < text.index("Without twice") < text.index("* x0")
 
 
+def test_a_column_dropped_for_want_of_room_is_named(columns):
+    y = 2 * columns["x0"] + columns["x1"] + columns.pop("x2")
+    assert "leaves out x1, which would help" in shown(columns | {"y": y}, max_features=1)
+    assert "leaves out" not in shown(columns | {"y": y}, max_features=2)
+
+
+def test_curves_on_an_ascii_terminal(columns):
+    console = Console(file=io.TextIOWrapper(io.BytesIO(), "ascii"), width=80)
+    console.print(view(select_features({"x": columns["x0"], "y": columns["x0"] + columns["x1"]})))
+    assert b"*#" in console.file.buffer.getvalue()
+
+
 def test_nothing_selected(columns):
     text = shown(columns, interactions=1)
     assert "No column explains x19" in text

@@ -80,10 +80,4 @@ def _notes(space: Space, found: Exploration) -> Iterator[Note]:
             message="A fit behind the Bayes factors stopped short of its optimum, so they are "
             "rough. Look for extreme values, or try --family linear.",
         )
-    for feature in space.problem.features:
-        if len(feature.levels) > MAX_LEVELS:
-            yield Note(
-                code="levels_pooled",
-                message=f"Column {feature.name!r} has {len(feature.levels):,} levels. At most the "
-                f"{MAX_LEVELS - 1} commonest get an effect of their own; the rest share one.",
-            )
+    yield from explored.pooling_notes(space.problem, MAX_LEVELS)

@@ -192,10 +192,4 @@ class Study:
                 message=f"The network on all {len(self.full):,} columns is too large to fit for "
                 "reference, so it is not among the candidates. No verdict depends on it.",
             )
-        for feature in self.problem.features:
-            if len(feature.levels) > MAX_LEVELS:
-                yield Note(
-                    code="levels_pooled",
-                    message=f"Column {feature.name!r} has {len(feature.levels):,} levels. At most "
-                    f"the {MAX_LEVELS - 1} commonest get their own input; the rest share one.",
-                )
+        yield from explored.pooling_notes(self.problem, MAX_LEVELS)

@@ -12,6 +12,7 @@ from occam.report import drawing
 from occam.report.page import Plot
 from occam.report.style import BLUE, GREY, INK, MUTED, ORANGE
 from selection.features.result import Judged
+from selection.features.summary import chance
 
 Named = Sequence[tuple[str, Judged]]
 
@@ -55,7 +56,7 @@ def _bayes_factors(named: Named, selected: int, figure: Figure) -> None:
     drawing.name_rows(axes, [name for name, _ in named])
     for label in axes.get_yticklabels()[:selected]:
         label.set_fontweight("bold")
-    drawing.margin_column(axes, "P", [f"{each.probability:.2f}" for _, each in named])
+    drawing.margin_column(axes, "P", [chance(each) for _, each in named])
     axes.axvline(0, color=INK, linewidth=0.6, zorder=1)
     drawing.nats_scale(axes, "x", factors)
     axes.set_xlabel("Log Bayes factor (nats)")
