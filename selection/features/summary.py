@@ -32,7 +32,8 @@ def effect_unit(result: FeaturesResult) -> str:
 
 def chance(judged: Judged) -> str:
     """To two decimals, but never rounded onto a threshold that it does not reach."""
-    value = judged.probability or 0.0
+    if (value := judged.probability) is None:
+        raise ValueError(f"a verdict of {judged.verdict} has no probability")
     if judged.verdict == "unsure":
         value = min(max(value, DROP + 0.01), KEEP - 0.01)
     return f"{value:.2f}"
