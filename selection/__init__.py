@@ -3,8 +3,9 @@
 Names are imported when first used, so that the command line starts quickly.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from occam.lazy import lazy_names
 
 if TYPE_CHECKING:
     from selection.features.api import select_features
@@ -19,9 +20,4 @@ _HOMES = {
     "load_model": "features.saved.model",
     "select_features": "features.api",
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -7,8 +7,9 @@
 Names are imported when first used, so that `occam.tables.rules` stays light.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from occam.lazy import lazy_names
 
 if TYPE_CHECKING:
     from occam.tables.frames import table_from
@@ -25,9 +26,4 @@ _HOMES = {
     "table_from": "frames",
     "write_table": "write",
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -7,8 +7,9 @@
 Names are imported when first used, so that `selection.dataset.spec` stays light.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from occam.lazy import lazy_names
 
 if TYPE_CHECKING:
     from selection.dataset.build import build_dataset, load_dataset
@@ -27,14 +28,13 @@ __all__ = [
     "read_features",
 ]
 _HOMES = {
+    "Dataset": "records",
+    "Feature": "records",
+    "NewRows": "records",
     "TableSpec": "spec",
+    "Target": "records",
     "build_dataset": "build",
     "load_dataset": "build",
     "read_features": "new_rows",
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'records')}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

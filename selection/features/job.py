@@ -18,7 +18,7 @@ from selection.dataset.records import Dataset, Target
 from selection.features import checks, verdicts
 from selection.features.family import Predictor, Problem, Selection, find_family
 from selection.features.leakage import find_leaks, without
-from selection.features.result import FeaturesResult, SubsetCandidate, WithoutLeakage
+from selection.features.result import FeaturesResult, WithoutLeakage
 from selection.features.saved.store import check_destinations, store
 from selection.features.spec import FeaturesSpec
 
@@ -68,7 +68,7 @@ def analyse(
         spec=spec.model_dump(mode="json"),
         data=dataset.data,
         rankings={target.name: _ranking(target)},
-        candidates=_most_probable_first(selection, dataset.n),
+        candidates=rank_candidates(selection.candidates, selection.scores, dataset.n),
         notes=notes,
         provenance=journal.provenance(selection.device, selection.libraries),
         target=target.name,
@@ -147,12 +147,6 @@ def _without_leakage(
     features = [verdicts.exclusion(each, each.excluded or LEAKS) for each in dataset.features]
     guessed = np.bincount(target.values.astype(int)).max() / dataset.n if target.classes else 0.0
     return WithoutLeakage(leaks=leaks, selected=[], features=features, explained=guessed), []
-
-
-def _most_probable_first(selection: Selection, n: int) -> list[SubsetCandidate]:
-    """Whoever reads only the first gets the answer. Ranks and gaps still go by evidence alone."""
-    ranked = rank_candidates(selection.candidates, selection.scores, n)
-    return sorted(ranked, key=lambda it: (not it.selected, -it.log_evidence - it.log_prior))
 
 
 def _ranking(target: Target) -> Ranking:

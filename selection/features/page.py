@@ -161,7 +161,7 @@ def _verdict_table(named: Named, selected: int) -> Table:
 
 
 def _subsets(result: FeaturesResult) -> Section:
-    subsets = result.candidates
+    subsets = sorted(result.candidates, key=lambda it: (not it.selected, -it.probability))
     best = subsets[0]
     titles = ("P", "Log prior", "Log evidence", "Fit", "Occam", "Evidence gap")
     table = Table(

@@ -129,8 +129,8 @@ class WithoutLeakage(Findings):
 class FeaturesResult(Findings, Result):
     kind: Literal["select.features"] = "select.features"
     candidates: Sequence[SubsetCandidate]
-    """The likeliest subsets, the full model and the empty one, by probability: the selected one
-    is first."""
+    """The likeliest subsets, the full model and the empty one, by evidence. The selected one
+    need not be first, since it also pays `log_prior`."""
     target: str
     task: Literal["regression", "binary", "multiclass", "poisson"]
     classes: list[str] = Field([])
