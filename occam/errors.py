@@ -1,6 +1,6 @@
 """Errors meant for the user. Each message is one line: what happened, and what to do about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 MAX_LISTED = 40  # longer lists of names bury the remedy
@@ -24,5 +24,10 @@ def suggest(name: str, available: Iterable[str]) -> str:
     folded = {option.casefold(): option for option in names}
     nearest = get_close_matches(name.casefold(), folded, n=1)
     guess = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
-    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
-    return f"{guess}Available: {', '.join(names[:MAX_LISTED])}{more}."
+    return f"{guess}Available: {first_few(names)}."
+
+
+def first_few(items: Sequence[str], most: int = MAX_LISTED, joint: str = ", ") -> str:
+    """Up to `most` of `items`, and how many more there are."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return joint.join(items[:most]) + more

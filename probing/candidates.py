@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from pydantic import JsonValue
 
+from occam.errors import first_few
 from occam.evidence.likelihoods import Gaussian
 from occam.jobs.journal import Journal
 from occam.standings import gap_stderr, rank_candidates
@@ -97,8 +98,7 @@ def _note_caveats(
 ) -> None:
     def note(code: str, found: Iterable[str], message: str) -> None:
         if names := list(dict.fromkeys(found)):
-            more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-            listed = ", ".join(names[:_MAX_NAMED]) + more
+            listed = first_few(names, _MAX_NAMED)
             journal.note(code, f"{examples.property}: {message.format(listed)}")
 
     note(

@@ -1,6 +1,7 @@
 """The job `probe.rank`: examples, then representations, then a ranking for each property.
 
-Everything that the input can get wrong is checked before torch is imported or a weight is loaded.
+The examples are chosen before torch is imported; models, layers and sizes are checked before any
+weight is loaded.
 """
 
 from collections.abc import Callable, Sequence

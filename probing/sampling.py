@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from occam import limits
-from occam.errors import InputError
+from occam.errors import InputError, first_few
 from occam.jobs.journal import Journal
 from probing.spec import RankSpec
 from probing.study import Codes
@@ -91,6 +91,4 @@ def _too_few_classes(
 
 
 def list_counts(counts: Counter[str]) -> str:
-    listed = [f"{label} ({count:,})" for label, count in counts.most_common(_MAX_NAMED)]
-    more = f" and {len(counts) - _MAX_NAMED:,} more" if len(counts) > _MAX_NAMED else ""
-    return ", ".join(listed) + more
+    return first_few([f"{label} ({count:,})" for label, count in counts.most_common()], _MAX_NAMED)

@@ -23,11 +23,6 @@ class Rotation:
             network = Network((self._axes.shape[1], *original.network.widths[1:]))
             self.problem = Problem(network, original.x @ self._axes, original.y)
 
-    def apply(self, weights: Weights) -> Weights:
-        if self._axes is None:
-            return weights
-        return _turn(self._original.network, weights, self._axes)
-
     def restore(self, mode: Mode) -> Mode:
         if self._axes is None:
             return mode

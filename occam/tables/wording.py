@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from occam.errors import first_few
+
 MAX_NAMED = 5
 MAX_QUOTED = 40  # characters of one cell
 
@@ -11,9 +13,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str], joint: str = ", ") -> str:
-    """The first few items, and how many more there are."""
-    more = f" and {len(items) - MAX_NAMED:,} more" if len(items) > MAX_NAMED else ""
-    return joint.join(items[:MAX_NAMED]) + more
+    return first_few(items, MAX_NAMED, joint)
 
 
 def quoted(cell: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from occam.errors import MAX_LISTED, InputError
+from occam.errors import InputError, first_few
 from occam.result import Note
 from probing.corpus.conllu_reader import ConlluReader, NotConlluError
 from probing.corpus.fingerprint import fingerprint
@@ -55,7 +55,7 @@ def _list_folder(folder: Path) -> tuple[list[Path], list[Note]]:
     conllu = [e for e in entries if e.name.lower().endswith(_SUFFIXES) and e.is_file()]
     if not conllu:
         inside = [e.name for e in entries if e.is_dir() and any(e.glob("*.conllu*"))]
-        hint = f" These folders in it do: {_names(inside)}." if inside else ""
+        hint = f" These folders in it do: {first_few(inside)}." if inside else ""
         raise NotConlluError(f"{folder} holds no .conllu or .conllu.gz file.{hint}")
     twins = {file.with_name(f"{file.name}.gz") for file in conllu}
     files = [file for file in conllu if file not in twins]
@@ -64,7 +64,7 @@ def _list_folder(folder: Path) -> tuple[list[Path], list[Note]]:
 
 
 def _skipped_notes(skipped: Sequence[str]) -> list[Note]:
-    message = f"Skipped, as not a .conllu file or as the gzip copy of one: {_names(skipped)}."
+    message = f"Skipped, as not a .conllu file or as the gzip copy of one: {first_few(skipped)}."
     return [Note(code="files_skipped", message=message)] if skipped else []
 
 
@@ -74,10 +74,12 @@ def _mixture_notes(files: Sequence[Path]) -> list[Note]:
     unnamed = [file.name for file, match in zip(files, matches, strict=True) if not match]
     notes = []
     if len(treebanks) > 1:
-        message = f"The folder holds several treebanks, read as one: {_names(treebanks)}."
+        message = f"The folder holds several treebanks, read as one: {first_few(treebanks)}."
         notes.append(Note(code="treebanks_joined", message=message))
     if 0 < len(unnamed) < len(files):
-        message = f"Put in the split 'all', not being named train, dev or test: {_names(unnamed)}."
+        message = (
+            f"Put in the split 'all', not being named train, dev or test: {first_few(unnamed)}."
+        )
         notes.append(Note(code="unnamed_split", message=message))
     return notes
 
@@ -94,8 +96,3 @@ def _blank_form_notes(splits: Mapping[str, tuple[Sentence, ...]]) -> list[Note]:
         "If the treebank comes without its text, its README says how to restore it."
     )
     return [Note(code="text_missing", message=message)] if blank else []
-
-
-def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(names[:MAX_LISTED]) + more
