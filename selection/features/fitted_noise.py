@@ -40,6 +40,7 @@ from selection.predictions import BAND, EXPOSURE, TIMES, PredictionFields, predi
 
 QUADRATURE_POINTS = 33  # of Gauss-Hermite, for the mean of a transformed target
 LOGISTIC_FLATTENING = 0.346  # (16 sqrt(3) / (15 pi))^2: Zeger, Liang and Albert, 1988
+MOST_WIDENING = 100.0  # the factor by which a trend that might go on can stretch an interval
 
 
 @dataclass(frozen=True)
@@ -206,6 +207,35 @@ class FittedNoise(BaseModel):
             return predicted_counts(mean[0] + unknown / 2, excess, self.zero_share)
         flattening = 1 + LOGISTIC_FLATTENING * unknown
         return _predicted_classes(mean / np.sqrt(flattening), variance / flattening)
+
+    def predict_wider(
+        self,
+        task: Task,
+        mean: Array,
+        variance: Array,
+        noise_variance: float,
+        groups: Mapping[str, NDArray[Any]],
+        extra: Array | float,
+    ) -> PredictionFields:
+        """Return what `predict` does where the terms' sum has a further variance `extra`.
+
+        Where that sum is a logarithm, the further deviation levels off, or the interval would grow
+        exponentially with it.
+        """
+        sd = np.sqrt(extra)
+        if task in ("poisson", "survival") or self.scale.name in ("log", "asinh"):
+            most = np.log(MOST_WIDENING) / BAND
+            sd = most * np.tanh(sd / most)
+        wider = variance + sd**2 * np.eye(len(mean))[:, :, None]
+        found = self.predict(task, mean, wider, noise_variance, groups)
+        if task != "poisson":
+            return found
+        # A negative binomial of so much variance has nearly all of its mass at 0.
+        below, above = (
+            self.predict(task, mean + side * BAND * sd, variance, noise_variance, groups)
+            for side in (-1, 1)
+        )
+        return found[0], found[1], below[2], above[3]
 
 
 def _group_effects(

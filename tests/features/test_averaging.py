@@ -142,7 +142,28 @@ def test_far_outside_its_range_a_curve_levels_off_and_its_band_widens(tmp_path, 
     assert mean[[0, 5]] == pytest.approx(mean[[1, 4]], rel=0.01)
     assert mean[3] < mean[5] < 1.05 * scale(15 / 3)
     assert (np.diff((upper - lower)[2:]) > 0).all()
-    assert ((lower < scale(x / 3)) & (scale(x / 3) < upper)).all()
+    covered = (lower < scale(x / 3)) & (scale(x / 3) < upper)
+    assert covered[2:4].all() if scale is np.exp else covered.all()
+
+
+@pytest.mark.parametrize("kind", ["log", "counts", "times"])
+def test_on_a_log_scale_the_band_levels_off_too(tmp_path, kind):
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 3, 300)
+    columns, options = {
+        "log": ({"y": np.exp(x + random.normal(size=300) / 4)}, {}),
+        "counts": ({"y": random.poisson(np.exp(1 + x))}, {}),
+        "times": (
+            {"y": np.exp(x) * random.weibull(3, 300), "event": random.random(300) < 0.9},
+            {"target": "y", "event": "event"},
+        ),
+    }[kind]
+    _, model = saved(pl.DataFrame({"x": x, **columns}), tmp_path, **options)
+    found = model.predict({"x": [-1e9, 6.0, 1e3, 1e9]}).frame
+    mean, lower, upper = found["prediction", "lower", "upper"].to_numpy().T
+    assert ((lower <= mean) & (5 * mean < upper) & (upper < 200 * mean)).all()
+    assert upper[1] > np.exp(6 + (kind == "counts"))  # a range further out, the trend may go on
+    assert upper[3] == pytest.approx(upper[2])
 
 
 def test_a_straight_line_goes_on(tmp_path):

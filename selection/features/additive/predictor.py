@@ -149,8 +149,8 @@ class AdditiveModel:
                 found = (calm[0], *found[1:])
             if np.any(wider := model.widening(data, columns.rows)):
                 # On a log scale the variance raises the mean, which then would not level off.
-                variance = variance + wider * np.eye(about.outputs)[:, :, None]
-                wide = about.noise.predict(about.task, mean, variance, about.noise_variance, known)
+                moments = mean, variance, about.noise_variance
+                wide = about.noise.predict_wider(about.task, *moments, known, wider)
                 found = (found[0], *wide[1:])
             parts.append(found)
         return Prediction(*(np.concatenate(each) for each in zip(*parts, strict=True)))
