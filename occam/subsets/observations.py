@@ -43,6 +43,9 @@ from occam.subsets.survival_times import FLEXIBLE
 
 LEAST_GAP = 1e-3  # of a series' usual step: closer times would make its precision singular
 CLASS_RANGE = 6.0  # logits that ordered classes span a priori: from 5% to 95% of the rows
+# The deviation of a class's log width. A width is nearly its class's share, so a narrower prior
+# would charge a rare grade far more than plain classes pay for it.
+WIDTH_SD = 2.0
 
 
 @dataclass(frozen=True)
@@ -69,12 +72,13 @@ class Observations:
     """What multiplies each row's rate to give its expected count."""
     powers: Array | None = None
     """How many rows each row counts for. Its likelihood is raised to this power."""
+    precisions: Array | None = None
+    """What divides each row's variance of normal noise."""
 
     def on(self, rows: Indices) -> Self:
         """Return the observations of these rows alone."""
-        arrays = {
-            name: getattr(self, name) for name in ("target", "censored", "exposure", "powers")
-        }
+        names = "target", "censored", "exposure", "powers", "precisions"
+        arrays = {name: getattr(self, name) for name in names}
         kept = {name: each[rows] for name, each in arrays.items() if each is not None}
         return replace(self, noise=self.noise.on(rows), **kept)
 
@@ -112,7 +116,7 @@ class Observations:
     def threshold_parameters(self) -> dict[str, NoiseParameter]:
         """The priors of what places the thresholds of ordered classes or of times."""
         if self.noise.distribution == "ordinal":
-            width = NoiseParameter(math.log(CLASS_RANGE / self.classes), 1.0, -8.0, 4.0)
+            width = NoiseParameter(math.log(CLASS_RANGE / self.classes / 2), WIDTH_SD, -12.0, 4.0)
             return {class_width(code): width for code in range(1, self.classes - 1)}
         if self.noise.follow_up is None:
             return {}
@@ -178,6 +182,8 @@ class Observations:
 
     def _normal(self, noise: NoiseModel, deviations: Array | None) -> Likelihood:
         weights = np.ones(len(self.target)) if deviations is None else deviations**-2
+        if self.precisions is not None:
+            weights *= self.precisions
         if noise.series:
             weights[noise.series.states[0] >= 0] *= 1 + math.exp(2 * noise.values[SERIAL_SD])
         if noise.gaps:

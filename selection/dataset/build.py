@@ -164,6 +164,7 @@ def build_dataset(
         else (),
         rivals=found.rivals,
         outcome=tuple(overrides.outcome),
+        open_weights=weights.column if weights and weights.is_open else None,
     )
 
 

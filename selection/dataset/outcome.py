@@ -64,7 +64,7 @@ def find_outcome(
         notes = [
             it for it in found.notes if (it.code, weights.kind) != ("rare_classes", "frequency")
         ]
-        target = replace(found.target, weights=weights.powers)
+        target = weights.given_to(found.target)
         found = replace(found, target=target, weights=weights, notes=[*notes, weights.note()])
     if events or spec.task == "survival":
         return _as_survival(found, columns.get("--event"), events)
@@ -90,6 +90,8 @@ def _plain_task(spec: OutcomeSpec) -> TaskChoice:
         return "regression"
     if spec.levels or spec.task == "ordinal":
         return "classification"
+    if spec.weight_kind == "precision":
+        return "regression"
     return spec.task if spec.exposure is None else "poisson"
 
 
@@ -232,7 +234,8 @@ def _grades(target: Target) -> tuple[Target, ...]:
     """Return a target of few whole values as ordered classes, and as plain ones."""
     values, codes = np.unique(target.values, return_inverse=True)
     few = 2 < len(values) <= min(MAX_GRADES, len(codes) / ROWS_A_GRADE)
-    if target.task != "regression" or target.censored is not None or not few or np.any(values % 1):
+    is_plain = target.task == "regression" and target.censored is None and target.precisions is None
+    if not is_plain or not few or np.any(values % 1):
         return ()
     names = tuple(f"{each + 0.0:.0f}" for each in values)
     ordered = replace(target, task="ordinal", values=codes.astype(np.int64), classes=names)

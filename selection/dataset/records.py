@@ -16,7 +16,7 @@ from occam.subsets.noise_models import NoiseModel
 from occam.subsets.observations import Observations
 from selection.dataset.spec import Task
 
-WeightKind = Literal["frequency", "sampling"]
+WeightKind = Literal["frequency", "sampling", "precision"]
 FeatureType = Literal["numeric", "categorical", "date", "identifier", "text", "constant"]
 
 
@@ -102,6 +102,8 @@ class Target:
     amounts: tuple[float, ...] = ()
     """The number that each class is, where a numeric target is fitted as classes unasked. Such a
     target is still predicted and scored as a number."""
+    precisions: NDArray[np.float64] | None = None
+    """What divides each row's variance of normal noise. The variances have a mean of 1."""
 
     @property
     def events(self) -> NDArray[np.bool_]:
@@ -133,6 +135,7 @@ class Target:
             scaling,
             self.exposure,
             self.weights,
+            self.precisions,
         )
 
     def on(self, rows: NDArray[np.int64]) -> "Target":
@@ -140,10 +143,14 @@ class Target:
         censored = None if self.censored is None else self.censored[rows]
         if censored is not None and not censored.any():
             censored = None
-        exposure, weights = (it if it is None else it[rows] for it in (self.exposure, self.weights))
-        return replace(
-            self, values=self.values[rows], censored=censored, exposure=exposure, weights=weights
-        )
+        arrays = {name: getattr(self, name) for name in ("exposure", "weights", "precisions")}
+        kept = {name: each[rows] for name, each in arrays.items() if each is not None}
+        return replace(self, values=self.values[rows], censored=censored, **kept)
+
+    def with_precisions(self, precisions: NDArray[np.float64]) -> "Target":
+        """Return the target whose rows count once, with variances inverse to `precisions`."""
+        shares = precisions / precisions.max()
+        return replace(self, weights=None, precisions=shares * np.mean(1 / shares))
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,6 +209,8 @@ class Dataset:
     """Other readings of the target's column, such as ordered classes, for the evidence to weigh."""
     outcome: tuple[str, ...] = ()
     """The columns of `--event`, `--exposure` and `--weights`."""
+    open_weights: str | None = None
+    """The column of sampling weights that the evidence may yet read as precisions."""
 
     @property
     def n(self) -> int:

@@ -1,13 +1,14 @@
-"""The column of `--weights`: how many observations a row stands for, or how much of a population.
+"""The column of `--weights`: how many observations a row stands for, how precise or how important.
 
 A frequency weight says that so many identical rows were observed, and the table is expanded to
 them. A sampling weight says only how much a row matters beside the others. Such weights are scaled
 to add up to Kish's effective number of rows, (sum w)^2 / sum w^2, so that no choice of their unit
-can add evidence, and each row's likelihood is raised to its weight.
+can add evidence, and each row's likelihood is raised to its weight. A precision weight divides the
+variance of its row's noise, as the size of a sample does that of its mean.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,8 @@ from occam.data.raw_columns import RawColumn, name_words
 from occam.data.table import as_text
 from occam.errors import InputError
 from occam.record import Note
-from selection.dataset.records import WeightKind
+from selection.dataset.feature_columns import as_numbers
+from selection.dataset.records import Target, WeightKind
 
 MAX_EXPANDED = 100_000  # rows that a table may gain; beyond, likelihoods are raised to the counts
 SMALL_COUNT = 3  # a table of counts has some cell this small, and rounded survey weights have none
@@ -35,6 +37,8 @@ class RowWeights:
     column: str
     kind: WeightKind
     values: NDArray[np.float64]
+    is_open: bool = False
+    """Whether they are sampling weights only for want of a sign that they are anything else."""
 
     @classmethod
     def of(
@@ -48,10 +52,9 @@ class RowWeights:
                 f"{values[(values % 1).argmax()]:g}, which is no count of rows. Use "
                 "--weight-kind sampling."
             )
-        kind = kind or (
-            "frequency" if whole and _are_counts(column, values, target) else "sampling"
-        )
-        return cls(column.name, kind, values)
+        if kind is None and whole and _are_counts(column, values, target):
+            kind = "frequency"
+        return cls(column.name, kind or "sampling", values, is_open=kind is None)
 
     @property
     def total(self) -> float:
@@ -70,13 +73,21 @@ class RowWeights:
     @property
     def powers(self) -> NDArray[np.float64] | None:
         """The power of each row's likelihood, unless the table is expanded or the powers are 1."""
-        if self.repeats is not None or (self.kind == "sampling" and np.ptp(self.values) == 0):
+        if self.repeats is not None or (self.kind != "frequency" and np.ptp(self.values) == 0):
             return None
         shares = self.values / self.values.max()
         return np.asarray(shares * (self.total / shares.sum()))
 
+    def given_to(self, target: Target) -> Target:
+        """Return `target` with these weights."""
+        if self.kind != "precision":
+            return replace(target, weights=self.powers)
+        return target.with_precisions(self.values)
+
     def note(self) -> Note:
         """Return the note that says how the weights were taken, and how to have it otherwise."""
+        if self.kind == "precision":
+            return precision_note(self.column)
         rows = f"the {len(self.values):,} rows"
         if self.kind == "frequency":
             said = (
@@ -93,26 +104,45 @@ class RowWeights:
         return Note(code="weights", message=f"{self.column!r} {said}")
 
 
+def precision_note(column: str, share: float = 0.0, gain: float | None = None) -> Note:
+    """Return the note on precision weights.
+
+    `share` of the variance is common to all rows. `gain` is the evidence, if that chose them.
+    """
+    common = f", but for {share:.0%} that all rows have" if share else ""
+    message = f"{column!r} holds precisions: a row's variance is inverse to its weight{common}."
+    if gain is not None:
+        message += (
+            f" That wins by {gain:,.1f} nats over even noise. If it holds survey weights, pass "
+            "--weight-kind sampling."
+        )
+    return Note(code="weights", message=message)
+
+
 def _are_counts(column: RawColumn, values: NDArray[np.float64], target: str) -> bool:
-    """Return whether whole numbers count rows. In doubt they do not, which claims less evidence."""
+    """Return whether whole numbers count rows. In doubt they do not, which claims less evidence.
+
+    The table must show it. A name only tells large counts from the totals of a population.
+    """
     words, factor = set(name_words(column.name)), int(np.gcd.reduce(values.astype(np.int64)))
-    if words & _COUNTS:
-        return factor < 10
     surveyed = words & _SURVEY or any(map(_JOINED_SURVEY.fullmatch, words))
-    if surveyed or factor != 1 or values.min() > SMALL_COUNT:
-        return False
-    return _is_tabulated(column, target)
+    small = not surveyed and factor == 1 and values.min() <= SMALL_COUNT
+    return (factor < 10 if words & _COUNTS else small) and _is_tabulated(column, target)
 
 
 def _is_tabulated(weights: RawColumn, target: str) -> bool:
     """Return whether the other columns list the cells of a contingency table.
 
-    Each cell is there once, while most rows share their target with some row, and all their other
-    values with another. Weights of 1, 2 and 3 beside measurements fail this: they say what matters.
+    Each cell is there once, while most of the weight lies on rows that share their target with some
+    row, and all their other values with another. Measurements and means of samples fail this. A
+    column that differs in every row, as row numbers do, is no side of such a table.
     """
-    table = weights.table
-    names = [target, *(name for name in table.names if name not in (target, weights.name))]
-    cells = pl.DataFrame({str(at): as_text(table.column(it)) for at, it in enumerate(names)})
+    table, counts = weights.table, as_numbers(weights, "--weights").values
+    assert counts is not None
+    others = (as_text(table.column(it)) for it in table.names if it not in (target, weights.name))
+    sides = [as_text(table.column(target)), *(it for it in others if not it.is_unique().all())]
+    cells = pl.DataFrame({str(at): each for at, each in enumerate(sides)})
     if cells.width < 2 or cells.is_duplicated().any():
         return False
-    return all(2 * it.is_duplicated().sum() > len(it) for it in (cells[:, :1], cells[:, 1:]))
+    shared = (it.is_duplicated().to_numpy() for it in (cells[:, :1], cells[:, 1:]))
+    return all(2 * np.nansum(counts[each]) > np.nansum(counts) for each in shared)

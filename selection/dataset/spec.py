@@ -132,10 +132,10 @@ class OutcomeSpec(TableSpec):
     """The target is a count, and this column is the time or the population that it was counted
     in. The columns then explain the rate."""
     weights: Annotated[str | None, Flag("COLUMN")] = None
-    """How many identical rows each row stands for, or its weight in a survey."""
-    weight_kind: Literal["auto", "frequency", "sampling"] = "auto"
-    """Frequency weights count rows. Of sampling weights only the ratios matter. auto takes whole
-    numbers that look like counts as frequencies, and says what it took."""
+    """How many identical rows each row stands for, its precision, or its weight in a survey."""
+    weight_kind: Literal["auto", "frequency", "precision", "sampling"] = "auto"
+    """Frequency weights count rows, precision weights divide a row's variance, and sampling weights
+    say how much a row matters. auto goes by the table and the evidence, and says what it took."""
 
     @model_validator(mode="after")
     def _one_kind_of_target(self) -> Self:
@@ -154,6 +154,11 @@ class OutcomeSpec(TableSpec):
             raise ValueError("--event-value needs the column that has it. Name that with --event.")
         if self.weight_kind != "auto" and self.weights is None:
             raise ValueError("--weight-kind needs a column of weights. Name it with --weights.")
+        if self.weight_kind == "precision" and (asked or self.task not in ("auto", "regression")):
+            raise ValueError(
+                "--weight-kind precision is for a regression, whose noise has a variance of its "
+                "own. Use frequency or sampling."
+            )
         return self
 
     def leaves_task_open(self) -> bool:

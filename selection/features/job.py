@@ -28,7 +28,7 @@ from selection.dataset.build import open_table, read_file
 from selection.dataset.feature_columns import cells_at
 from selection.dataset.leakage import find_leaks
 from selection.dataset.records import Dataset, Feature, Target, cells, ranking_of
-from selection.dataset.row_weights import MAX_EXPANDED
+from selection.dataset.row_weights import MAX_EXPANDED, precision_note
 from selection.features.additive.curve_shapes import is_rough
 from selection.features.families import Reselector, Selection, SubsetPredictor, find_family
 from selection.features.held_out.concordance import concordant_pairs
@@ -40,7 +40,7 @@ from selection.features.result import Effect, FeaturesResult, HeldOut, NoiseChoi
 from selection.features.saved_model import check_destinations, write_outputs
 from selection.features.spec import FeaturesSpec
 from selection.features.survival_curves import summarise_survival
-from selection.features.task_choice import choose_task
+from selection.features.task_choice import choose_precisions, choose_task
 from selection.features.verdicts import (
     column_verdict,
     interaction_verdicts,
@@ -48,6 +48,8 @@ from selection.features.verdicts import (
     signal_fields,
 )
 from selection.predictions import TIMES, Prediction, exposure_of, predicted_amounts
+
+_COUNT_NOISE = frozenset({"poisson", "negative-binomial"})
 
 
 @takes_options(FeaturesSpec)
@@ -107,6 +109,8 @@ def analyse(
         posed = _problem(dataset, spec, leaks)
         posed = replace(posed, predicts=predicts or spec.save is not None)
         readings: list[TaskCandidate] = []
+        dataset = _with_weights_weighed(dataset, posed, spec, executor)
+        posed = replace(posed, target=dataset.target)
         if dataset.rivals:
             with progress.stage("Choosing how to read the target"):
                 task_of_readings = posed, dataset.rivals, spec.family != "linear"
@@ -218,17 +222,40 @@ def _problem(dataset: Dataset, spec: FeaturesSpec, leaks: Mapping[str, str]) -> 
 
 
 def _check_weights(target: Target, spec: FeaturesSpec) -> None:
-    """Refuse what takes every row as one observation, where rows count for more or for less."""
+    """Refuse what takes all rows alike, where rows count for more or for less."""
     asked = {
         "--family mlp": spec.family == "mlp",
         "--criterion and --also": bool(spec.criteria()),
         "--audit": spec.audit,
     }
-    if target.weights is not None and (flags := [flag for flag in asked if asked[flag]]):
+    is_weighted = target.weights is not None or target.precisions is not None
+    if is_weighted and (flags := [flag for flag in asked if asked[flag]]):
         raise InputError(
             f"{listed(flags)} can use --weights only if they count rows, and add at most "
             f"{MAX_EXPANDED:,} to the table. Leave out one or the other."
         )
+
+
+def _with_weights_weighed(
+    dataset: Dataset, problem: FeatureProblem, spec: FeaturesSpec, executor: Executor
+) -> Dataset:
+    """Return the dataset with its sampling weights as precisions, if the evidence says so."""
+    target, column = dataset.target, dataset.open_weights
+    may_be_normal = target.task == "regression" and not _COUNT_NOISE & (spec.noise_parts() or set())
+    if column is None or target.weights is None or not may_be_normal:
+        return dataset
+    with progress.stage("Choosing how to read the weights"):
+        (found,) = executor.map(_choose_precisions, [(problem, spec.family != "linear")])
+    if found is None:
+        return dataset
+    target, share, gain = found
+    note = precision_note(column, share, gain)
+    notes = tuple(note if each.code == note.code else each for each in dataset.notes)
+    return replace(dataset, target=target, notes=notes, rivals=())
+
+
+def _choose_precisions(task: tuple[FeatureProblem, bool]) -> tuple[Target, float, float] | None:
+    return choose_precisions(*task)
 
 
 def _choose_task(

@@ -269,9 +269,9 @@ def test_an_order_is_given_by_a_flag_or_by_an_ordered_type():
 @pytest.mark.parametrize(
     ("name", "values", "rows"),
     [
-        ("n", [1, 2, 3], 240),
-        ("w", [1, 2, 3], None),
-        ("Freq", [10, 21, 29], 2400),
+        ("n", [1, 2, 3], 48),
+        ("w", [1, 2, 3], 48),
+        ("Freq", [10, 21, 29], 480),
         ("w", [10, 20, 30], None),
         ("count", [1000, 2000, 3000], None),
         ("w", [0.5, 1, 1.5], None),
@@ -280,10 +280,17 @@ def test_an_order_is_given_by_a_flag_or_by_an_ordered_type():
     ],
 )
 def test_only_weights_that_look_like_counts_add_rows(name, values, rows):
-    found = build({"y": TIMES, name: np.resize(values, ROWS)}, weights=name)
-    assert found.n == (rows or ROWS)
-    assert found.target.row_weights.sum() == pytest.approx(rows or ROWS * 36 / 42, rel=1e-3)
+    cells = {"x": np.repeat([*"abcdefghijkl"], 2), "y": ["no", "yes"] * 12}
+    found = build({"row": np.arange(24), **cells, name: np.resize(values, 24)}, weights=name)
+    assert found.n == (rows or 24)
+    assert found.target.row_weights.sum() == pytest.approx(rows or 24 * 36 / 42, rel=1e-3)
     assert [each.name for each in found.usable] == ["x"]
+
+
+@pytest.mark.parametrize("name", ["n", "count", "Freq"])
+@pytest.mark.parametrize("y", [TIMES, np.resize(["no", "yes"], ROWS)], ids=["numbers", "classes"])
+def test_no_name_makes_counts_of_weights_beside_measurements(name, y):
+    assert build({"y": y, name: np.resize([1, 2, 3], ROWS)}, weights=name).n == ROWS
 
 
 def test_the_weights_of_a_contingency_table_are_counts_under_any_name():

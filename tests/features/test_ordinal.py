@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import optimize, stats
-from scipy.special import expit
+from scipy.special import expit, gammaln
 
 from selection import load_model, select_features
 
@@ -98,6 +98,17 @@ def test_rare_grades_alone_do_not_make_numbers_plain_classes():
     random = np.random.default_rng(4)
     y = random.permutation(np.repeat([1, 2, 3, 4, 5], [55, 3, 85, 2, 55]))
     assert select_features(pl.DataFrame({"x": random.normal(size=200), "y": y})).task == "ordinal"
+
+
+@pytest.mark.parametrize("counts", [[100, 1, 100], [300, 1, 2, 3, 200, 2, 1, 300]], ids=str)
+def test_rare_middle_grades_cost_no_more_than_under_a_flat_prior_on_the_shares(counts):
+    random, rows = np.random.default_rng(0), sum(counts)
+    x, grades = random.normal(size=rows), np.repeat(np.arange(len(counts)), counts)
+    y = grades[np.argsort(np.argsort(x + random.logistic(size=rows)))]
+    result = select_features(pl.DataFrame({"x": x, "y": y}), interactions=0)
+    flat = gammaln(len(counts)) + gammaln(np.add(counts, 1)).sum() - gammaln(rows + len(counts))
+    assert result.task == "ordinal"
+    assert next(it.log_evidence for it in result.candidates if not it.features) > flat - 1
 
 
 @pytest.mark.parametrize("names", [np.arange(4), WORDS], ids=["numbers", "words"])

@@ -93,6 +93,50 @@ def test_sampling_weights_give_the_weighted_fit(kind, tmp_path):
         assert found["prediction"].to_numpy() == pytest.approx(peer.predict(NEW.to_numpy()), 0.01)
 
 
+def means_of_samples(seed, common=0.0, rows=200):
+    """Return rows that are each the mean of n draws, and in which only `a` matters."""
+    random = np.random.default_rng(seed)
+    x, n = random.normal(size=(rows, 6)), np.ceil(random.lognormal(2.5, 1.1, rows))
+    y = x[:, 0] / 2 + np.sqrt(9 / n + common) * random.normal(size=rows)
+    return pl.DataFrame(x, [*"abcdef"]).with_columns(n=n.astype(int), y=y)
+
+
+def weights_note(result):
+    return next(each.message for each in result.notes if each.code == "weights")
+
+
+@pytest.mark.parametrize("common", [0.0, 0.3])
+def test_the_sizes_of_samples_are_read_as_precisions_and_find_no_noise(common):
+    results = [select_features(means_of_samples(it, common), weights="n") for it in range(6)]
+    assert all(it.data.n == 200 and "holds precisions" in weights_note(it) for it in results)
+    assert all("a" in it.selected for it in results)
+    assert sum(len(it.selected) - 1 for it in results) <= 1
+    shared = sum("that all rows have" in weights_note(it) for it in results)
+    assert shared == 6 if common else shared <= 2
+
+
+def test_survey_weights_are_not_read_as_precisions():
+    assert "holds sampling weights" in weights_note(select_features(survey(400), weights="w"))
+
+
+def test_precisions_give_weighted_least_squares(tmp_path):
+    frame = means_of_samples(0, rows=2000).select("n", "y", x="a")
+    x, y, n = frame.select("x").to_numpy(), frame["y"].to_numpy(), frame["n"].to_numpy()
+    peer = LinearRegression().fit(x, y, sample_weight=n)
+    options = {"weights": "n", "weight_kind": "precision", "target": "y"}
+    result = select_features(frame, save=tmp_path / "m", **options, **LINEAR)
+    found, variance = load_model(tmp_path / "m").predict(NEW).frame, n @ (y - peer.predict(x)) ** 2
+    assert found["prediction"].to_numpy() == pytest.approx(peer.predict(NEW.to_numpy()), abs=2e-3)
+    assert found["sd"][0] ** 2 == pytest.approx(variance / 2000 * np.mean(1 / n), rel=0.01)
+    greatest = np.log(n * 2000 / (2 * np.pi * np.e * variance)).sum() / 2
+    assert result.chosen()[0].fit == pytest.approx(greatest, abs=0.5)
+
+
+def test_only_a_regression_has_precisions():
+    with pytest.raises(InputError, match="precision is for a regression"):
+        select_features(survey(50), weights="w", weight_kind="precision", task="binary")
+
+
 @pytest.mark.parametrize("options", [{"family": "mlp"}, {"also": "cv"}, {"audit": True}], ids=str)
 def test_what_cannot_use_sampling_weights_refuses_them(options):
     with pytest.raises(InputError, match="can use --weights only if they count rows"):

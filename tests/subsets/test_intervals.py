@@ -118,7 +118,7 @@ def test_the_evidence_of_ordered_classes_is_that_of_quadrature():
     width, shift = np.meshgrid(np.linspace(-2, 2, 201), np.linspace(-2, 2, 201))
     low, high = (stats.logistic.cdf(side * np.exp(width) / 2 - shift) for side in (-1, 1))
     logs = np.tensordot(counts, np.log([low, high - low, 1 - high]), 1)
-    logs += stats.norm.logpdf(shift, scale=10**0.5) + stats.norm.logpdf(width, np.log(2))
+    logs += stats.norm.logpdf(shift, scale=10**0.5) + stats.norm.logpdf(width, 0, 2)
     exact = np.logaddexp.reduce(logs, axis=None) + np.log(0.02**2)
     assert found.log_evidence == pytest.approx(exact, abs=0.1)
 

@@ -117,7 +117,9 @@ class NoiseFit:
         noise = replace(self.noise, values=inner.noise.values)
         every = replace(inner, noise=noise, target=target, scaling=inside.scaling)
         whole = self.whole.problem.target
-        every = replace(every, exposure=whole.exposure, powers=whole.weights)
+        every = replace(
+            every, exposure=whole.exposure, powers=whole.weights, precisions=whole.precisions
+        )
         if inner.censored is not None:
             every = replace(every, censored=whole.censored)
         found = every.at(inner.point)[0]

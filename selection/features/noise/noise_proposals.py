@@ -97,6 +97,8 @@ def distributions_and_scales(problem: FeatureProblem, values: Array) -> list[Noi
 
 
 def _may_be_counts(problem: FeatureProblem, values: Array) -> bool:
+    if problem.target.precisions is not None:
+        return False
     if problem.target.censored is not None or not allows(NoiseModel("poisson"), values).all():
         return False
     if problem.noise_parts is not None:
