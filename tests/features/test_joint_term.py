@@ -216,3 +216,11 @@ def test_columns_that_wander_like_the_noise_stay_out_of_the_term():
     effect = 3 * product(frame.select(THREE).to_numpy().T)
     result = select_features(frame.with_columns(y=frame["y"] + effect), target="y")
     assert result.selected == result.joint.features == THREE
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_scale_is_weighed_again_beside_a_product(seed):
+    x, effect, random = normal_product(seed)
+    result = select_features(table(x, y=effect + 0.3 * random.normal(size=ROWS)))
+    assert (result.joint.features, result.noise.chosen.scale) == (THREE, "identity")
+    assert result.held_out.score < 0.35  # the noise alone gives 0.3

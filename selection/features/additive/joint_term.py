@@ -4,6 +4,10 @@ Each feature is an axis of the kernel, with a length scale of its own. The funct
 any one feature, over the others, is taken out, as in a functional analysis of variance. That part
 stays with the main terms, so their curves keep their meaning. The fitted rows themselves would not
 do for the average: in a sample, a strong joint effect seems to have separate ones by chance.
+
+A kernel levels off between its landmarks and the corners, where a product of numbers is largest.
+Its misses there would pass for long tails, or for errors. So a few numbers have that product as one
+more column, and the evidence chooses between a prior in which it leads and one without it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,6 +32,8 @@ BENDS = 10.0 ** np.arange(-3, 0.6, 0.5)  # where a logarithm turns straight, in 
 OWN_WAVES = 4  # the cosines that, with a line, stand for a number's separate effect
 INDEPENDENT_ROWS, CENTRING_ROWS = 4096, 8192  # over which averages and means are taken
 LEAST_VARIANCE = 1e-8  # of a term whose features never vary together
+MOST_FACTORS = 5  # the screen finds no product of more
+BESIDE_PRODUCT, NO_PRODUCT = (0.03, 1e-4), 1e-10  # shares of the variance, for the part that trails
 
 Data = Mapping[str, NDArray[Any]]
 
@@ -141,19 +147,27 @@ class JointTerm(BaseModel):
     """The mean sum of the columns' squares, which the prior divides out."""
     captured: float = 0.0
     """The mean share of the kernel's variance that the landmarks carry, in the fitted rows."""
+    has_product: bool = False
+    """Whether a last column holds the product of the features."""
 
     @classmethod
     def fit(cls, inputs: Sequence[JointInput], data: Data) -> Self:
         """Return the term of these inputs, less their separate effects, centred on `data`."""
-        raw, count = cls(inputs=list(inputs)), len(data[inputs[0].axis.feature])
+        multiplies = len(inputs) <= MOST_FACTORS and all(
+            each.axis.kind == "number" for each in inputs
+        )
+        raw, count = (
+            cls(inputs=list(inputs), has_product=multiplies),
+            len(data[inputs[0].axis.feature]),
+        )
         kernel, own = raw._bases(_independent(data, raw.features), slice(None))
         gram = own @ own.T + np.eye(len(own))  # a basis may outnumber its feature's values
-        projection = raw._nystrom[1] @ np.linalg.solve(gram, own @ kernel.T).T
+        projection = np.linalg.solve(gram, own @ kernel.T).T
         raw = raw.model_copy(update={"projection": projection.tolist()})
         sample = slice(None, None, 1 + count // CENTRING_ROWS)
         columns = raw.columns(data, sample)
         projection[:, 0] += columns.mean(axis=1)
-        variance = max(float(columns.var(axis=1).sum()), LEAST_VARIANCE)
+        variance = max(float(columns[: raw.rank].var(axis=1).sum()), LEAST_VARIANCE)
         found = {"variance": variance, "captured": float(raw._carried(data, sample).mean())}
         return raw.model_copy(update={"projection": projection.tolist(), **found})
 
@@ -164,7 +178,7 @@ class JointTerm(BaseModel):
 
     @property
     def rank(self) -> int:
-        """The number of landmarks, and so of columns."""
+        """The number of landmarks."""
         return len(self.inputs[0].landmarks[0])
 
     @property
@@ -175,11 +189,16 @@ class JointTerm(BaseModel):
     def columns(self, data: Data, rows: slice) -> Array:
         """Return the centred basis over `rows`."""
         kernel, own = self._bases(data, rows)
-        return np.asarray(self._nystrom[1] @ kernel - np.array(self.projection) @ own)
+        return np.asarray(kernel - np.array(self.projection) @ own)
 
     def shapes(self) -> Array:
-        """Return the one prior shape, under which the term's variance is 1 on average."""
-        return np.full((1, self.rank), 1 / self.variance)
+        """Return the prior shapes, under which the term's variance is about 1 on average."""
+        kernel = np.full(self.rank, 1 / self.variance)
+        if not self.has_product:
+            return kernel[None]
+        return np.array(
+            [np.r_[kernel, NO_PRODUCT], *(np.r_[it * kernel, 1] for it in BESIDE_PRODUCT)]
+        )
 
     def novel(self, data: Data, rows: slice) -> NDArray[np.bool_]:
         """Return the rows that are novel to any feature."""
@@ -194,14 +213,17 @@ class JointTerm(BaseModel):
         return np.asarray(np.maximum(self.captured - self._carried(data, rows), 0) / self.variance)
 
     def _carried(self, data: Data, rows: slice) -> Array:
-        return np.asarray(((self._nystrom[1] @ self._bases(data, rows)[0]) ** 2).sum(axis=0))
+        return np.asarray((self._bases(data, rows)[0][: self.rank] ** 2).sum(axis=0))
 
     def _bases(self, data: Data, rows: slice) -> tuple[Array, Array]:
-        """Return the kernel at the landmarks, and a constant with the features' own bases."""
+        """Return the whitened kernel and any product, and a constant with the own bases."""
         placed = [(it, it.axis.coordinates(data[it.axis.feature][rows])) for it in self.inputs]
         points = np.vstack([at / it.length for it, at in placed])
         own = [np.ones(points.shape[1]), *(it.axis.own_basis(at) for it, at in placed)]
-        return matern(self._nystrom[0], points)[0], np.vstack(own)
+        columns = self._nystrom[1] @ matern(self._nystrom[0], points)[0]
+        if self.has_product:
+            columns = np.vstack([columns, np.prod([at[0] for _, at in placed], axis=0)])
+        return columns, np.vstack(own)
 
     @cached_property
     def _nystrom(self) -> tuple[Array, Array]:

@@ -77,7 +77,7 @@ def _map(space: TermSpace, model: AdditiveModel, term: JointTerm, names: Sequenc
     rows = np.linspace(0, problem.n - 1, min(problem.n, MAP_ROWS)).astype(int)
     before = about.terms[: [it.kind for it in about.terms].index(term.kind)]
     start = 1 + sum(it.shapes().shape[1] for it in before)
-    weights = model.weights.reshape(-1, about.outputs)[start : start + term.rank]
+    weights = model.weights.reshape(-1, about.outputs)[start : start + term.shapes().shape[1]]
     data = {name: space.data[name][rows] for name in term.features}
     values = weights.T @ term.columns(data, slice(None))
     values = contrasts(about.outputs + 1) @ values if about.outputs > 1 else values
