@@ -9,7 +9,8 @@ From the bottom up:
 - `block_design`, `glm_likelihoods`, `censored_likelihood` and `random_effects` are a model's parts.
 - `interval_likelihood` and `survival_times` are those for ordered classes and times to an event.
 - `gaussian_process` makes a block of a kernel, and tunes its length scales.
-- `posterior_mode` and `mode_solvers` fit it under a fixed prior, with `row_sample` if it is long.
+- `posterior_mode` and `mode_solvers` fit it under a fixed prior, by least squares or `newton`.
+- `row_sample` and `sampled_newton` spare a long table most of its Hessians.
 - `block_priors` and `subset_evidence` tune the priors, and give a subset's evidence.
 - `noise_models`, `observations`, `noise_parameters` and `noise_tuning` do the same for the noise.
 - `subset_search`, `subset_sampler` and `inclusion` work on the posterior over subsets.

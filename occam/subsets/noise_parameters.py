@@ -14,7 +14,8 @@ from jaxtyping import Float
 from occam.subsets.block_design import Array, Block, BlockDesign
 from occam.subsets.censored_likelihood import CensoredResponse
 from occam.subsets.glm_likelihoods import Likelihood
-from occam.subsets.mode_solvers import Newton, solver_for
+from occam.subsets.mode_solvers import solver_for
+from occam.subsets.newton import Newton
 from occam.subsets.observations import Observations
 from occam.subsets.posterior_mode import ModeSolver, PosteriorMode
 from occam.subsets.random_effects import EffectSets

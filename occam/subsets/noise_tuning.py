@@ -38,7 +38,7 @@ from occam.subsets.noise_parameters import (
     reduced_model,
 )
 from occam.subsets.observations import Observations
-from occam.subsets.posterior_mode import ModeSolver, PosteriorMode, term_values
+from occam.subsets.posterior_mode import ModeSolver, PosteriorMode
 from occam.subsets.subset_evidence import MAX_BYTES, SubsetFit, SubsetFitter
 
 EXPANDED_ROWS = 4000  # from here on a likelihood is near enough to quadratic about its mode
@@ -211,7 +211,7 @@ class NoiseTuningFitter(SubsetFitter):
             first, *others = fitter.fit_from(priors).weights
             by_output.append([intercept + first, *others])
         weights = np.transpose(by_output).ravel()
-        shift = term_values(design.chunks(list(priors)), weights) - at.terms
+        shift = design.times(list(priors), weights) - at.terms
         explained = max(variance - float(np.mean((series - shift) ** 2)) / mode.noise, 0.0)
         return weights, explained / max(variance, sum(found.noise.effect_variances()[groups:]))
 

@@ -16,11 +16,12 @@ from jaxtyping import Float
 from scipy.linalg import lapack
 
 from occam.errors import OccamError
-from occam.subsets.block_design import Array, BlockDesign
+from occam.subsets.block_design import Array, BlockDesign, Indices
 from occam.subsets.glm_likelihoods import Curvature, Latent, Likelihood
 from occam.subsets.random_effects import EffectPrecision, Effects
 
 PRODUCT_ROWS = 128  # of a symmetric product, formed at once; the part below them is skipped
+INERT = 1e-4  # a weight with less prior variance and leverage than this moves no row
 
 
 class WeightPrecision:
@@ -54,6 +55,18 @@ class WeightPrecision:
     def covariance(self) -> Float[Array, "m m"]:
         """The weights' posterior covariance, (G + L^-1)^-1."""
         return self.root.T @ self.root
+
+    def live(self, outputs: int) -> tuple[Indices | slice, Array]:
+        """Return the columns that add to the rows' variances, and the covariance of their weights.
+
+        The others have next to no prior variance, as the waves of a straight curve do.
+        """
+        strengths = (self.prior * self.gram.diagonal()).reshape(-1, outputs).max(axis=1)
+        live = (strengths > INERT) | (self.prior[::outputs] > INERT)
+        if live.all():
+            return slice(None), self.covariance
+        at = np.flatnonzero(np.repeat(live, outputs))
+        return np.flatnonzero(live), self.covariance[at[:, None], at]
 
     @property
     def effective_parameters(self) -> float:
@@ -187,11 +200,6 @@ def latent_variance(
     return variance
 
 
-def term_values(chunks: Chunks, weights: Array) -> Latent:
-    """Return X w, from the chunks of X."""
-    return np.concatenate([weights.reshape(len(each), -1).T @ each for _, each in chunks], axis=1)
-
-
 def gram_and_coupling(
     chunks: Chunks, width: int, curvature: Curvature, effects: EffectPrecision | None
 ) -> tuple[Float[Array, "weights weights"], Float[Array, "weights effects"]]:
@@ -239,10 +247,11 @@ def posterior_variances(
     design: BlockDesign, mode: PosteriorMode, at: Expansion
 ) -> Iterator[tuple[slice, Float[Array, "width rows"], Curvature]]:
     """Yield runs of rows, their columns less what random effects absorb, and var(X w + Z u)."""
-    covariance, outputs = mode.precision.covariance, len(at.slope)
+    outputs = len(at.slope)
+    live, covariance = mode.precision.live(outputs)
     if at.effect_precision is None:
         for rows, columns in design.chunks(mode.blocks):
-            yield rows, columns, latent_variance(columns, covariance)
+            yield rows, columns, latent_variance(columns[live], covariance)
         return
     precision = at.effect_precision.one_output
     coupling = precision.no_coupling(len(mode.weights) // outputs)
@@ -251,4 +260,5 @@ def posterior_variances(
     absorbed, own = precision.solve(coupling), precision.row_variances()
     for rows, columns in design.chunks(mode.blocks):
         free = columns - precision.effects.at_rows(absorbed, rows)
-        yield rows, free, latent_variance(free, covariance) + np.eye(outputs)[..., None] * own[rows]
+        variance = latent_variance(free[live], covariance)
+        yield rows, free, variance + np.eye(outputs)[..., None] * own[rows]

@@ -12,7 +12,7 @@ as a share of the evidence at its best prior, with the other blocks at theirs.
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -26,6 +26,7 @@ from occam.subsets.glm_likelihoods import Likelihood
 from occam.subsets.mode_solvers import leave_one_out, solver_for
 from occam.subsets.posterior_mode import PosteriorMode
 from occam.subsets.random_effects import EffectSets
+from occam.subsets.sampled_newton import SampledNewton
 
 TOLERANCE = 0.3  # nats left to gain by tuning; the sums over the grids make up most of the rest
 MAX_ROUNDS = 40  # of tuning the priors; a fit that needs more is marked as not converged
@@ -100,15 +101,27 @@ class SubsetFitter:
             self._tune(subset, settings, self._starting_weights(known, list(settings)))
         return self.fits[subset]
 
-    def fit_from(self, settings: dict[int, BlockPrior]) -> SubsetFit:
-        """Return the fit of these blocks, starting from priors that another model found."""
+    def fit_from(
+        self, settings: dict[int, BlockPrior], like: PosteriorMode | None = None
+    ) -> SubsetFit:
+        """Return the fit of these blocks, starting from priors that another model found.
+
+        `like` is that model's mode, if it has the same columns and about the same likelihood.
+        """
         subset, last = frozenset(settings), len(self.scales.variances) - 1
         if subset not in self.fits:
             self._check_size(self.size(subset))
             starts = {
                 at: (shape, min(size, last)) for at, (shape, size) in sorted(settings.items())
             }
-            self._tune(subset, starts, self._starting_weights(self.fits[frozenset()], list(starts)))
+            if like and isinstance(self.solver, SampledNewton):
+                self.solver.adopt(replace(like, blocks=list(starts)))
+            empty = self.fits[frozenset()]
+            self._tune(
+                subset,
+                starts,
+                like.weights if like else self._starting_weights(empty, list(starts)),
+            )
         return self.fits[subset]
 
     def scan(self, subset: Subset, blocks: Sequence[int]) -> Float[Array, " blocks"]:

@@ -17,6 +17,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
 from occam.subsets.block_design import Array, Subset
+from occam.subsets.subset_evidence import SubsetFit
 from occam.subsets.subset_search import SubsetPosterior
 
 BURN_IN = 2  # sweeps: few will do, since one chain starts at the best subset
@@ -31,6 +32,7 @@ WORK = 1e11  # operations after which only a run that is about to converge goes 
 OVERTIME = 5.0  # and for how many times as long
 SAFE_STDERR = 0.035  # ends the overtime: an estimated error is itself uncertain by a fifth
 DECISIVE = 12.0  # nats: a block so far ahead of its absence and of every rival is visited seldom
+CERTAIN = 200.0  # nats, in the best subset and by an estimate in the chain's: such a block stays
 LONG_SHOT = 3.5  # nats: so is one this far behind the best subset, added or swapped in
 SCAN_MARGIN = 1.0  # an addition is refitted unless its scan misses acceptance by this many nats
 SCAN_AHEAD = 32  # blocks scanned in one call: most will be reached before the subset changes
@@ -95,6 +97,8 @@ class _Schedule:
     """All free blocks: those of the best subset, then the others by their promise."""
     settled: Subset
     """The blocks of the best subset that lead decisively, and have no rival."""
+    certain: Subset
+    """Those of them whose lead is so large that no subset without them need be fitted."""
     frequent: list[int]
     """The blocks of every sweep."""
     swap_sets: list[dict[int, float]]
@@ -210,9 +214,15 @@ def _schedule(posterior: SubsetPosterior, best: Subset) -> _Schedule:
             settled.add(at)
     order = inside + [outside[place] for place in np.argsort(-promise, kind="stable")]
     likely = order[: len(inside) + int((promise > -LONG_SHOT).sum())]
-    return _Schedule(
-        order, frozenset(settled), [at for at in likely if at not in settled], swap_sets
-    )
+    certain = frozenset(at for at in settled if loss[at] > CERTAIN)
+    frequent = [at for at in likely if at not in settled]
+    return _Schedule(order, frozenset(settled), certain, frequent, swap_sets)
+
+
+def _support(posterior: SubsetPosterior, subset: Subset, block: int) -> float:
+    """Return an estimate of a member's log Bayes factor, or 0 if its family has none."""
+    fit = posterior.subsets.fit(subset)
+    return fit.supports[block] if isinstance(fit, SubsetFit) else 0.0
 
 
 def _stderr(chains: list["_Chain"]) -> float:
@@ -367,6 +377,9 @@ class _Chain:
         """Take a Metropolis step that adds or removes one block. `threshold` is a log uniform."""
         at, state, posterior = order[place], self.state, self.posterior
         other = state ^ {at}
+        if at in state and at in self.schedule.certain and _support(posterior, state, at) > CERTAIN:
+            self._odds[at] = math.inf
+            return
         if at not in state and other not in posterior.subsets.fits:
             self._odds[at] = (
                 self._scan(order, place) + posterior.prior(other) - posterior.prior(state)

@@ -175,7 +175,6 @@ def dense_laplace(subsets, settings, logits, log_likelihood, rows=slice(None)):
 @pytest.mark.parametrize("held_bytes", [0, 2**20])
 @pytest.mark.parametrize("kind", [2, 3, "counts"])
 def test_laplace_evidence_matches_a_dense_computation(kind, held_bytes, monkeypatch):
-    monkeypatch.setattr("occam.subsets.mode_solvers.HELD_SUBSET_BYTES", held_bytes)
     monkeypatch.setattr("occam.subsets.block_design.CHUNK_ROWS", 17)
     subsets, *model = labelled(kind, held_bytes=held_bytes)
     fit = subsets.fit(BOTH)

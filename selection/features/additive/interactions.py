@@ -36,6 +36,9 @@ RIVAL = 5.0  # nats behind a selected pair at which another is no substitute for
 IDLE = 1.0  # nats: a substitute adds less than this beside the pair that it could replace
 # A pair in a design whose Gram matrix takes more operations than this must promise more nats.
 COSTLY_GRAM, COSTLY_MARGIN = 3e10, 3.0
+# Until a pair with so many nats is fitted, others seem to earn up to this share of them. In a table
+# this long, another screen is cheaper than their columns.
+OVERWHELMING, ECHO, COSTLY_ROWS = 200.0, 0.1, 20_000
 NEAR_COPIES = 0.95  # the correlation from which a product is a square, which is a main effect
 
 SCREEN_WAVES = 1
@@ -70,7 +73,8 @@ def search_pairs(space: TermSpace, smooth: bool) -> TermSpace:
     candidates, wanted = space, list[int]()
     columns = sum(term.shapes().shape[1] for term in space.mains)
     surcharge = COSTLY_MARGIN if problem.n * columns**2 > COSTLY_GRAM else 0.0
-    for _ in range(ROUNDS):
+    rounds = ROUNDS
+    while rounds:
         kept = sum(at >= count for at in best)
         penalty = prior.of_size(kept) - prior.of_size(kept + 1) + surcharge
         if penalty == math.inf:
@@ -80,14 +84,20 @@ def search_pairs(space: TermSpace, smooth: bool) -> TermSpace:
         )
         leads = {pair: score - penalty for pair, score in scores.items() if pair not in tried}
         ranked = _promising(leads)[: max(FITTED_A_ROUND, problem.interactions + SPARE_PAIRS)]
+        if waiting := _echoes(ranked, leads, problem.n):
+            ranked = ranked[:-waiting]
+        else:
+            rounds -= 1
         tried.update(ranked)
         new = [pair_of(space, problem.features[a], problem.features[b], smooth) for a, b in ranked]
         if not (new := [pair for pair in new if budget.allows(candidates, best, pair)]):
+            if waiting:
+                continue
             break
         candidates, start = _narrowed(candidates, best, wanted, new)
         best = _grown(candidates, start, budget)
         wanted = _shortlist(candidates, best, budget)
-        if sum(at >= count for at in best) == kept:
+        if sum(at >= count for at in best) == kept and not waiting:
             break
     if not wanted:
         return space
@@ -112,6 +122,13 @@ def _promising(leads: Scores) -> list[tuple[int, int]]:
     ranked = sorted(leads, key=lambda pair: (-leads[pair], pair))
     passed = sum(lead > -SCREEN_MARGIN for lead in leads.values())
     return ranked if passed >= MANY_PASSED else ranked[:passed]
+
+
+def _echoes(ranked: Sequence[tuple[int, int]], leads: Scores, rows: int) -> int:
+    """Return how many of the last pairs of `ranked` wait until a far stronger one is fitted."""
+    if rows < COSTLY_ROWS or not ranked or leads[ranked[0]] < OVERWHELMING:
+        return 0
+    return sum(leads[pair] < ECHO * leads[ranked[0]] for pair in ranked)
 
 
 def _fine_waves(space: TermSpace) -> int:

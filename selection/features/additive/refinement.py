@@ -28,9 +28,9 @@ def finer_terms(space: TermSpace, subset: Subset, residuals: Array) -> dict[int,
     waves, found = waves_for(problem.n, len(curves), problem.target.unordered_classes), {}
     for at, coarse in curves.items():
         if coarse.waves < (fine := min(waves, 2 * len(coarse.knots))):
-            ranks = np.interp(space.data[features[at].name], coarse.knots, coarse.ranks)
+            ranks = coarse.rank(values := space.data[features[at].name])
             orders = np.arange(coarse.waves + 2, fine + 2, dtype=np.float64)
-            if _missed(ranks, residuals, orders) > WORTH_A_FIT:
+            if _missed(np.where(np.isnan(values), np.nan, ranks), residuals, orders) > WORTH_A_FIT:
                 found[at] = MainTerm.fit(features[at], waves)
     return found
 
@@ -43,9 +43,8 @@ def _missed(ranks: Array, residuals: Array, orders: Array) -> float:
     scores = np.zeros((len(orders), len(residuals)))
     for start in range(0, len(ranks), CHUNK_ROWS):
         rows = slice(start, start + CHUNK_ROWS)
-        scores += (
-            np.nan_to_num(np.cos(np.pi * orders[:, None] * ranks[rows])) @ residuals[:, rows].T
-        )
+        angles = np.outer(np.pi * orders, ranks[rows]).astype(np.float32)  # far quicker cosines
+        scores += np.nan_to_num(np.cos(angles), copy=False) @ residuals[:, rows].T
     variances = np.maximum((residuals**2).sum(axis=1) / 2, np.finfo(float).tiny)
     squares = (scores**2 / variances).sum(axis=1)
     each = squares * SIGNALS / (1 + SIGNALS) - len(residuals) * np.log1p(SIGNALS)

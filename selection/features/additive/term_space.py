@@ -136,8 +136,13 @@ class TermSpace:
             for term in terms
         ]
         space = TermSpace(self.problem, self.mains, pairs, start, self._design(blocks))
-        if start <= frozenset(range(len(self.mains))) and start in self.subsets.fits:
-            space.subsets.fit_from(self.subsets.fits[start].settings)
+        same = [built.get(id(terms[at])) for at in sorted(start)]
+        known = frozenset(at for at in same if at is not None)
+        if same == sorted(known) and known in self.subsets.fits:
+            settings = dict(
+                zip(sorted(start), self.subsets.fit(known).settings.values(), strict=True)
+            )
+            space.subsets.fit_from(settings, self.subsets.mode(known))
         return space
 
     def with_mains(self, changed: Mapping[int, MainTerm]) -> "TermSpace":

@@ -19,6 +19,7 @@ from selection.features.additive.joint_term import JointTerm
 
 YEAR = 365.2425  # days, on average in the Gregorian calendar
 KNOTS = 257  # of the map from a value to its rank
+RANK_CELLS = 4096  # of the grid on which ranks are looked up: one in 16 has a knot
 CENTRING_POINTS = 4096  # quantiles that stand for the rows in a column's mean
 MAX_LEVELS = 256  # past this the rarest levels share one effect: the cost is cubic in levels
 # An effect that rests on so few rows would soak up a gross error among them. Among many such
@@ -138,9 +139,30 @@ class SmoothCurve(_Basis):
         """The number of cosines."""
         return len(self.offsets) - 2
 
+    def rank(self, values: Cells) -> Array:
+        """Return the rank of each value, between 0 and 1. That of a missing one means nothing.
+
+        A search among the knots is slow. So many values are placed on an even grid, and only those
+        in a cell with a knot are searched for.
+        """
+        knots, width = np.array(self.knots), self.knots[-1] - self.knots[0]
+        if len(values) < RANK_CELLS or not 1e-100 < width < 1e100:
+            return np.asarray(np.interp(values, knots, self.ranks))
+        places, knots = (
+            (np.fmin(np.fmax(each, knots[0]), knots[-1]) - knots[0]) * (RANK_CELLS / width)
+            for each in (values, knots)
+        )
+        edges = np.interp(np.arange(RANK_CELLS + 2), knots, self.ranks)
+        rises, cell = np.diff(edges), places.astype(np.intp)
+        rises[knots.astype(np.intp)] = np.nan
+        rank: Array = edges[cell] + rises[cell] * (places - cell)
+        bent = np.flatnonzero(np.isnan(rank))
+        rank[bent] = np.interp(places[bent], knots, self.ranks)
+        return rank
+
     def columns(self, values: Cells) -> Array:
         """Return the basis at `values`, as width x rows."""
-        rank = np.interp(values, self.knots, self.ranks)
+        rank = self.rank(values)
         columns = np.empty((len(self.offsets), len(values)))
         columns[0] = self.line.at(values)
         columns[1] = np.sqrt(12) * rank
@@ -342,10 +364,10 @@ class PairTerm(BaseModel):
     @classmethod
     def fit(cls, first: MainTerm, second: MainTerm, data: Columns) -> Self:
         """Return the products of two bases, centred on the rows of `data`."""
-        raw, count = cls(factors=(first, second)), len(data[first.feature])
+        count = len(data[first.feature])
         chunks = (slice(at, at + CHUNK_ROWS) for at in range(0, count, CHUNK_ROWS))
-        total = np.sum([raw.columns(data, rows).sum(axis=1) for rows in chunks], 0)
-        return raw.model_copy(update={"offsets": (total / count).tolist()})
+        total = np.sum([first.columns(data, it) @ second.columns(data, it).T for it in chunks], 0)
+        return cls(factors=(first, second), offsets=(total.ravel() / count).tolist())
 
     @property
     def features(self) -> tuple[str, str]:
@@ -356,7 +378,8 @@ class PairTerm(BaseModel):
         """Return the centred products over `rows`."""
         first, second = (factor.columns(data, rows) for factor in self.factors)
         products = (first[:, None] * second).reshape(-1, first.shape[1])
-        return np.asarray(products - np.array(self.offsets or [0.0])[:, None])
+        products -= np.array(self.offsets or [0.0])[:, None]
+        return np.asarray(products)
 
     def shapes(self) -> Array:
         """Return the prior shapes, each the product of one of either factor's."""

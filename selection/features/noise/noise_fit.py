@@ -317,7 +317,7 @@ class NoiseFitter:
     def space_of(self, fitted: NoiseFit) -> TermSpace:
         """Return the space of all terms under a fit's noise, with its subset fitted."""
         space = fitted.space.from_subset(fitted.subset)
-        space.subsets.fit_from(fitted.settings)
+        space.subsets.fit_from(fitted.settings, fitted.mode)
         return space
 
     def with_pairs(self, fitted: NoiseFit, add_pairs: Callable[[TermSpace], TermSpace]) -> NoiseFit:

@@ -26,7 +26,7 @@ from occam.subsets.glm_likelihoods import (
     LogConcaveResponse,
     Which,
 )
-from occam.subsets.mode_solvers import MAX_HALVINGS, MAX_ROUNDS
+from occam.subsets.newton import MAX_HALVINGS, MAX_ROUNDS
 from occam.subsets.posterior_mode import Expansion
 from occam.subsets.random_effects import Effects, EffectSets
 
