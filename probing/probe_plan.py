@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from occam import limits
@@ -32,6 +33,7 @@ _LANCZOS_BYTES = 1600  # for each example and unit, as measured: 50 arrays of 8 
 _KERNEL_COPIES = 4  # the kernel, its factor, and that in the probe's own order and precision
 _MANY_OUTPUTS = 100_000  # examples x outputs at which half the Lanczos vectors err by under 1%
 _MANY_CLASSES = 32  # Lanczos has no error on intercepts alone, and from here on it is faster
+_FITS_A_TASK = 6  # its poolings and scales, its folds, or the priors that it tries at once
 _NOISE_START = 1.0  # the first precision tried on random vectors, whose best prior is strong
 
 
@@ -140,6 +142,20 @@ class ProbePlan:
 
     def threads(self, tasks: int, representations: Sequence[Representation]) -> int:
         """Return how many of `tasks` fits may run at once in this process, within its memory."""
+        device = fitting_device(self.spec.device)
+        return at_once(min(tasks, self._room(representations, device)), device)
+
+    def batch_room(self, tasks: int, representations: Sequence[Representation]) -> int:
+        """Return how many fits may advance in lockstep: `tasks`, and those that they divide into.
+
+        That is one on the CPU, where stacking costs more than it saves, at any size.
+        """
+        device = fitting_device(self.spec.device)
+        if device.type == "cpu":
+            return 1
+        return min(_FITS_A_TASK * tasks, self._room(representations, device))
+
+    def _room(self, representations: Sequence[Representation], device: torch.device) -> int:
         spec = self.spec
         if spec.curvature in ("kron", "diag") or spec.prior_structure in ("unit", "weight"):
             return 1  # laplace-torch and torch.func keep state for the whole process
@@ -147,8 +163,7 @@ class ProbePlan:
             return 1  # a fit holds every token, and how many those are is not known here
         width = max(each.width * max(1, len(each.mixed or ())) for each in representations)
         needed = max(self._peak_bytes(width, each) for each in self._possible_architectures)
-        room = max(1, limits.dense_matrix().value // needed)
-        return at_once(min(tasks, room), fitting_device(spec.device))
+        return max(1, limits.dense_matrix(device).value // needed)
 
     @property
     def _possible_architectures(self) -> Sequence[ProbeArchitecture]:

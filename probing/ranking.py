@@ -19,7 +19,9 @@ from occam import progress
 from occam.device import side_by_side
 from occam.jobs.executor import Executor, InPlace
 from occam.jobs.journal import Journal
+from occam.laplace.lockstep import in_lockstep
 from occam.learner import Learner, Rows, Scored
+from occam.memory import halving
 from occam.ranking.comparison import FittedCandidate, compare_candidates
 from occam.ranking.gaps import gap_stderr
 from probing.architectures import LINEAR, MLP, ProbeArchitecture
@@ -76,7 +78,7 @@ class _Stages:
     def run(
         self, stage: str, work: Callable[[Task], Answer], tasks: Sequence[Task]
     ) -> list[Answer]:
-        """Return `work(task)` for each task: on the executor's workers, or else on threads."""
+        """Return `work(task)` for each task: on workers, in a GPU's batches, or on threads."""
         name, answers = self.plan.examples.ranking(), []
         with self.journal.timed(stage), progress.stage(f"{name}: {stage}", len(tasks)) as advance:
             for answer in self._map(work, tasks):
@@ -87,7 +89,25 @@ class _Stages:
     def _map(self, work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
         if not isinstance(self.executor, InPlace):
             return self.executor.map(work, tasks)
+        if (room := self.plan.batch_room(len(tasks), self.representations)) > 1:
+            return _in_batches(work, tasks, room)
         return side_by_side(work, tasks, self.plan.threads(len(tasks), self.representations))
+
+
+def _in_batches(
+    work: Callable[[Task], Answer], tasks: Sequence[Task], room: int
+) -> Iterator[Answer]:
+    """Yield `map(work, tasks)` from even batches in lockstep, which shrink if memory runs out."""
+    waiting = list(tasks)
+
+    def first_batch(room: int) -> list[Answer]:
+        batches = math.ceil(len(waiting) / room)
+        return in_lockstep(work, waiting[: math.ceil(len(waiting) / batches)], room)
+
+    while waiting:
+        answers, room = halving(first_batch, room)
+        del waiting[: len(answers)]
+        yield from answers
 
 
 @dataclass

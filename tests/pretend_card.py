@@ -6,7 +6,8 @@
 Every tensor stays on the CPU. The card is a set of storages, so a view is where its base is. A
 tensor in that set says that it is on cuda:0, and calls on it keep CUDA's rules on mixing devices.
 Occam's branches for CUDA are therefore taken, but none of CUDA's kernels runs: this shows nothing
-about speed, rounding or missing operations. It works only in the thread that entered it.
+about speed, rounding or missing operations. It counts the waits for the card, which
+blocking copies either way cause too. It works only in the thread that entered it.
 """
 
 import weakref
@@ -31,6 +32,8 @@ _UNCHECKED = {"_parse_to", "_has_compatible_shallow_copy_type", "__set__", "devi
 _MOVES = {"to", "cuda", "cpu", "type_as"}
 _INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
 _NO_HOST_SCALARS = {"stack", "cat", "equal"}
+_WAITING = {"item", "tolist", "__float__", "__int__", "__bool__", "__index__", "equal", "nonzero"}
+_WAITING |= {"unique", "bincount", "linalg_eigh", "linalg_solve", "linalg_cholesky", "linalg_svd"}
 _IN_PLACE_OPERATORS = {"__iadd__", "__isub__", "__imul__", "__itruediv__", "__iand__", "__ior__"}
 
 
@@ -48,6 +51,10 @@ def _tensors(values):
     return found
 
 
+def _is_in_place(name):
+    return name in _IN_PLACE_OPERATORS or (name[-1] == "_" and name[-2] != "_")
+
+
 def _storage(tensor):
     while is_functorch_wrapped_tensor(tensor):
         tensor = get_unwrapped(tensor)
@@ -60,6 +67,8 @@ class PretendCard(TorchFunctionMode):
     def __init__(self, capacity):
         super().__init__()
         self.capacity, self._storages = capacity, weakref.WeakSet()
+        self.waits = self.kernels = 0
+        """How often the host has waited for the card, and the calls that have made it compute."""
         self._hooks = weakref.WeakSet()  # each lives as long as its graph, unlike its tensor
 
     def allocated(self, device=None):
@@ -99,6 +108,8 @@ class PretendCard(TorchFunctionMode):
         _check_generator(name, kwargs, on_card)
         if not on_card:
             return func(*args, **kwargs)
+        is_masked = name in _INDEXING and getattr(args[1], "dtype", None) == torch.bool
+        self.waits += name in _WAITING or is_masked
         if name in _FOLLOW_THE_FIRST:
             result = func(*args, **kwargs)
             return self.take(result) if self.holds(args[0]) else result
@@ -113,7 +124,10 @@ class PretendCard(TorchFunctionMode):
             self._hooks.add(args[1])
         has_hooks = name == "backward" or (name == "grad" and self._hooks)
         with _Backward(self) if has_hooks else nullcontext():
-            return self.take(func(*args, **kwargs), but=host)
+            result = func(*args, **kwargs)
+        is_new = any(_storage(each) not in self._storages for each in _tensors([result]))
+        self.kernels += is_new or name == "__setitem__" or _is_in_place(name)
+        return self.take(result, but=host)
 
     def _attribute(self, getter, tensor):
         name = getter.__self__.__name__
@@ -131,6 +145,7 @@ class PretendCard(TorchFunctionMode):
             device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
         was_on_card = self.holds(tensor)
         on_card = was_on_card if device is None else device.type == "cuda"
+        self.waits += on_card != was_on_card and not kwargs.get("non_blocking")
         moved = tensor.to(HOST if on_card else device, dtype, copy=copy or on_card != was_on_card)
         return self.take(moved) if on_card else moved
 
@@ -140,6 +155,7 @@ class PretendCard(TorchFunctionMode):
         was_on_card = isinstance(source, Tensor) and self.holds(source)
         on_card = was_on_card if device is None else torch.device(device).type == "cuda"
         _check_generator(func.__name__, kwargs, on_card)
+        self.waits += on_card != was_on_card and func.__name__ in ("tensor", "as_tensor")
         result = func(*args, **kwargs | ({"device": HOST} if on_card else {}))
         if func.__name__ == "as_tensor" and on_card != was_on_card:
             result = result.clone()
@@ -147,14 +163,13 @@ class PretendCard(TorchFunctionMode):
 
     def _check_mixing(self, name, args, host):
         """CUDA takes single numbers from the host, and indices into a tensor of its own."""
-        is_in_place = name in _IN_PLACE_OPERATORS or (name[-1] == "_" and name[-2] != "_")
         if name == "__setitem__" and not _tensors(args[1:2]):
             return  # a slice is filled by copying
         if name in _INDEXING and self.holds(args[0]):
             host = [each for each in _tensors(args[2:]) if not self.holds(each)]
         elif name in _INDEXING and all(not each.ndim for each in _tensors(args[1:])):
             return
-        elif name in _INDEXING or (is_in_place and any(args[0] is each for each in host)):
+        elif name in _INDEXING or (_is_in_place(name) and any(args[0] is each for each in host)):
             raise MixUpError(f"{name}: a tensor on the CPU is given one on cuda:0.")
         if any(each.ndim or name in _NO_HOST_SCALARS for each in host):
             raise MixUpError(f"{name}: some of its tensors are on cuda:0, and some on the CPU.")

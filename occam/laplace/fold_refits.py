@@ -5,13 +5,13 @@ reads the inputs once, and waits for the device as seldom as the step of a singl
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from occam.laplace.likelihoods import Outputs, OutputVectors
+from occam.laplace.lockstep import batched, stackable
 from occam.laplace.model import Effort, LabelledData, Linearisation, Mode, Model, Preconditioner
 from occam.laplace.prior import GaussianPrior, Weights, WeightVectors
 from occam.laplace.solver import lbfgs
@@ -24,8 +24,10 @@ def refit_folds(
 
     `starts` has the weights from which each fold sets out. The tolerance is on their sum.
     """
-    count, each = len(starts), torch.arange(len(starts), device=folds.device)
-    kept = (folds[:, None] != each).flatten().nonzero()[:, 0]
+    count, device = len(starts), folds.device
+    others = torch.arange(count - 1, device=device)
+    firsts = count * torch.arange(len(folds), device=device)[:, None]
+    kept = (firsts + others + (others >= folds[:, None])).flatten()
     mean = None if whole.prior.mean is None else whole.prior.mean.repeat(count)
     prior = GaussianPrior(whole.precision.repeat(count), mean=mean)
     data = LabelledData(kept, whole.data.y[kept // count])
@@ -54,8 +56,7 @@ class _Stack(Model):
         return self.linearise(weights, x).outputs
 
     def linearise(self, weights: Weights, x: Tensor) -> "_StackPass":
-        outputs = self.whole.linearisation.jvp(weights.view(self.count, -1)).flatten(0, 1)
-        return _StackPass(self.whole.linearisation, self.count, x, outputs.index_select(0, x))
+        return _stack_pass(self.whole.linearisation, self.count, weights, x)
 
     def preconditioner(self, mode: Mode) -> Preconditioner:
         """Return that of the whole, from which a fold differs little."""
@@ -63,7 +64,15 @@ class _Stack(Model):
         return lambda vectors: own(vectors.view(-1, size)).reshape(vectors.shape)
 
 
-class _StackPass(NamedTuple):
+@batched
+def _stack_pass(whole: Linearisation, count: int, weights: Weights, x: Tensor) -> "_StackPass":
+    outputs = whole.jvp(weights.view(count, -1)).flatten(0, 1)
+    return _StackPass(whole, count, x, outputs.index_select(0, x))
+
+
+@stackable
+@dataclass(frozen=True, eq=False)
+class _StackPass:
     whole: Linearisation
     copies: int
     inputs: Int[Tensor, " m"]
@@ -77,6 +86,7 @@ class _StackPass(NamedTuple):
         count, outputs = self.whole.outputs.shape
         found = []
         for each in vectors.unbind(1):
-            spread = each.new_zeros(count * self.copies, outputs).index_copy_(0, self.inputs, each)
+            spread = each.new_zeros(count * self.copies, outputs)
+            spread[self.inputs] = each
             found.append(self.whole.vjp(spread.view(count, self.copies, outputs)).flatten())
         return torch.stack(found)

@@ -15,6 +15,7 @@ from occam.laplace.approximations.dense import CHUNK_VALUES, DenseCurvature
 from occam.laplace.fold_refits import own_outputs
 from occam.laplace.groups import Fitted, Prediction
 from occam.laplace.likelihoods import Outputs
+from occam.laplace.lockstep import number
 from occam.laplace.model import Mode, OutputCovariance
 from occam.laplace.prior import WeightVectors
 from occam.laplace.solver import conjugate_gradients
@@ -63,7 +64,8 @@ def fold_steps(
     mode: Mode, folds: Int[Tensor, " n"], share: float, max_steps: int
 ) -> tuple[WeightVectors, bool]:
     """Return the Newton step that takes each fold out, and whether their solves converged."""
-    inside = torch.nn.functional.one_hot(folds).to(mode.outputs)[:, :, None]
+    count = int(number(folds.max())) + 1
+    inside = torch.nn.functional.one_hot(folds, count).to(mode.outputs)[:, :, None]
     lost = mode.linearisation.vjp(mode.residuals[:, None] * inside)
     return conjugate_gradients(mode, -lost, max_steps, share=share, kept=1 - inside)
 

@@ -13,6 +13,8 @@ from jaxtyping import Float, Shaped
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from occam.laplace.lockstep import batched, stackable
+
 NOISE_FLOOR = 1e-3
 """The least noise, as a share of the labels' deviation. It gives a perfect fit finite evidence."""
 
@@ -22,6 +24,7 @@ OutputVectors = Float[Tensor, "n k c"]
 """`k` vectors, each with an entry for every output of every example."""
 
 
+@stackable
 @dataclass(frozen=True)
 class HessianRoot:
     """For each example, a matrix L such that L L' is the Hessian of -log p(y | f) in f.
@@ -36,17 +39,20 @@ class HessianRoot:
     def __getitem__(self, rows: slice) -> "HessianRoot":
         return HessianRoot(self.scale[rows], None if self.mean is None else self.mean[rows])
 
+    @batched
     def times(self, vectors: OutputVectors) -> OutputVectors:
         """Return L v for each vector v."""
         scaled = self.scale * vectors
         return scaled if self.mean is None else scaled.addcmul(self.mean, _total(scaled), value=-1)
 
+    @batched
     def transposed_times(self, vectors: OutputVectors) -> OutputVectors:
         """Return L' v for each vector v."""
         if self.mean is not None:
             vectors = vectors - _total(self.mean * vectors)
         return self.scale * vectors
 
+    @batched
     def hessian_times(self, vectors: OutputVectors) -> OutputVectors:
         """Return L L' v for each vector v."""
         if self.mean is None:
@@ -57,16 +63,17 @@ class HessianRoot:
     def transposed(self) -> Float[Tensor, "n c c"]:
         """Return L' of each example as a matrix."""
         count, _, outputs = self.scale.shape
-        return self.times(torch.eye(outputs).to(self.scale).expand(count, -1, -1))
+        return self.times(identity(outputs, self.scale).expand(count, -1, -1))
 
     def hessian_along(self, basis: Float[Tensor, "c c"]) -> Float[Tensor, "n c"]:
         """Return the diagonal of basis' L L' basis for each example."""
         along = self.scale[:, 0].square() @ basis.square()
         return along if self.mean is None else (along - (self.mean[:, 0] @ basis) ** 2).clamp(min=0)
 
+    @batched
     def summed_hessian(self) -> Float[Tensor, "c c"]:
         """Return the sum of L L' over the examples, in float64."""
-        total = self.scale.double().square().sum((0, 1)).diag()
+        total = self.scale.double().square().sum((0, 1)).diag_embed()
         if self.mean is not None:
             total -= self.mean[:, 0].double().T @ self.mean[:, 0].double()
         return total
@@ -95,6 +102,11 @@ class MatrixHessianRoot(HessianRoot):
 
     def summed_hessian(self) -> Float[Tensor, "c c"]:
         return torch.einsum("nak,nbk->ab", self.scale.double(), self.scale.double())
+
+
+def identity(size: int, like: Tensor) -> Float[Tensor, "size size"]:
+    """Return the identity matrix in the dtype and on the device of `like`."""
+    return torch.eye(size, dtype=like.dtype, device=like.device)
 
 
 def _total(vectors: OutputVectors) -> Float[Tensor, "n k 1"]:
@@ -136,6 +148,7 @@ class Likelihood(ABC):
         """Return each example's expected label, or the probabilities of all its classes."""
 
 
+@stackable
 @dataclass(frozen=True)
 class Gaussian(Likelihood):
     """Real labels y ~ N(f, noise^2)."""
@@ -161,6 +174,7 @@ class Gaussian(Likelihood):
         return f[:, 0]
 
 
+@stackable
 @dataclass(frozen=True)
 class Poisson(Likelihood):
     """Counts y ~ Poisson(exp(f))."""
@@ -180,6 +194,7 @@ class Poisson(Likelihood):
         return f[:, 0].exp()
 
 
+@stackable
 @dataclass(frozen=True)
 class Bernoulli(Likelihood):
     """Labels 0 and 1, with p(y = 1) = sigmoid(f)."""
@@ -193,6 +208,7 @@ class Bernoulli(Likelihood):
         sign = 2 * y[:, None] - 1
         return sign * torch.sigmoid(-sign * f)
 
+    @batched
     def hessian_root(self, f: Outputs, y: Labels | None = None) -> HessianRoot:
         return HessianRoot((torch.sigmoid(f) * torch.sigmoid(-f)).sqrt()[:, None])
 
@@ -200,6 +216,7 @@ class Bernoulli(Likelihood):
         return torch.cat([-f, f], dim=1).sigmoid()
 
 
+@stackable
 @dataclass(frozen=True)
 class Categorical(Likelihood):
     """Labels 0 to `outputs` - 1, with the probabilities softmax(f)."""
@@ -211,8 +228,9 @@ class Categorical(Likelihood):
         return f.T.log_softmax(0).gather(0, y[None])[0]
 
     def gradient(self, f: Outputs, y: Labels) -> Outputs:
-        return torch.zeros_like(f).scatter_(1, y[:, None], 1.0) - f.T.softmax(0).T
+        return f.T.softmax(0).neg_().scatter_add(0, y[None], f.new_ones(1, len(f))).T
 
+    @batched
     def hessian_root(self, f: Outputs, y: Labels | None = None) -> HessianRoot:
         p = f.softmax(-1)[:, None]
         return HessianRoot(p.sqrt(), p)

@@ -5,6 +5,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from occam.laplace.lockstep import is_stacked
+
 _KERNEL_ROWS = 8  # OpenBLAS multiplies 16 rows in two thirds of the time that it takes for 15
 _FEW_ROWS = 64
 _SMALL = 2**16  # multiply-adds that take less time than handing them to NumPy
@@ -106,5 +108,5 @@ def _are_plain(a: Tensor, b: Tensor) -> bool:
         a.is_cpu
         and a.dtype == b.dtype
         and not (a.requires_grad or b.requires_grad)
-        and not torch._C._are_functorch_transforms_active()  # under vmap, tensors have no memory
+        and not is_stacked()
     )

@@ -20,6 +20,7 @@ from occam.laplace.caching import cached_property
 from occam.laplace.curvature import LANCZOS_VECTORS, Curvature, CurvatureCost, Method, Structure
 from occam.laplace.groups import CoupledRoot, Groups, GroupTerms
 from occam.laplace.likelihoods import HessianRoot, Labels, Likelihood, Outputs, OutputVectors
+from occam.laplace.lockstep import batched, number, on_host
 from occam.laplace.matmul import lower_product
 from occam.laplace.prior import GaussianPrior, Weights, WeightVectors
 from occam.learner import NotApplicableError, Rows
@@ -355,17 +356,24 @@ class Mode:
     @cached_property
     def fit(self) -> float:
         """The log-likelihood log p(y | w)."""
-        if self.effects:
-            return self.effects.log_likelihood
-        if self._group_terms is not None:
-            return float(self._group_terms.log_prob.sum())
-        return float(self.likelihood.log_prob(self.outputs.double(), self.data.y).sum())
+        return self.effects.log_likelihood if self.effects else self._log_terms[0]
 
     @cached_property
     def occam_prior(self) -> float:
         """-(w - m)' D (w - m) / 2, the prior's part of the Occam penalty."""
-        squares = self.prior.departure(self.weights).square()
-        return -0.5 * float((self.precision * squares).sum(dtype=torch.float64))
+        if "_log_terms" in vars(self):
+            return self._log_terms[1]
+        return number(_log_prior(self.precision, self.prior.departure(self.weights)))
+
+    @cached_property
+    def _log_terms(self) -> list[float]:
+        """`fit` and `occam_prior`, for which one wait for the device is enough."""
+        prior = self.precision, self.prior.departure(self.weights)
+        if self._group_terms is None:
+            terms = _log_terms(self.likelihood, self.outputs, self.data.y, *prior)
+        else:
+            terms = torch.stack([self._group_terms.log_prob.sum(), _log_prior(*prior)])
+        return on_host(terms)[0].tolist()
 
     @property
     def log_posterior(self) -> float:
@@ -377,13 +385,13 @@ class Mode:
         """The gradient of the log-likelihood in the outputs."""
         if self._group_terms is not None:
             return self._group_terms.gradient.to(self.weights)
-        return self.likelihood.gradient(self.outputs.double(), self.data.y).to(self.weights)
+        return _residuals(self.likelihood, self.outputs, self.data.y, self.weights.dtype)
 
     @cached_property
     def gradient(self) -> Weights:
         """The gradient of the log posterior in the weights."""
-        from_data = self.linearisation.vjp(self.residuals[:, None])[0]
-        return from_data - self.precision * self.prior.departure(self.weights)
+        departure = self.prior.departure(self.weights)
+        return _gradient(self.linearisation, self.residuals, self.precision, departure)
 
     @cached_property
     def preconditioner(self) -> Preconditioner:
@@ -412,3 +420,27 @@ class Mode:
         for jacobian in self.model.jacobians(self.weights, self.data.x):
             root = self.hessian_root[start : (start := start + len(jacobian))]
             yield root.transposed_times(jacobian.mT).mT.flatten(0, 1) * scale
+
+
+@batched
+def _log_terms(
+    likelihood: Likelihood, f: Outputs, y: Labels, precision: Weights, departure: Weights
+) -> Float[Tensor, " 2"]:
+    return torch.stack([likelihood.log_prob(f.double(), y).sum(), _log_prior(precision, departure)])
+
+
+@batched
+def _log_prior(precision: Weights, departure: Weights) -> Float[Tensor, ""]:
+    return -0.5 * (precision * departure.square()).sum(dtype=torch.float64)
+
+
+@batched
+def _residuals(likelihood: Likelihood, f: Outputs, y: Labels, dtype: torch.dtype) -> Outputs:
+    return likelihood.gradient(f.double(), y).to(dtype)
+
+
+@batched
+def _gradient(
+    linearised: Linearisation, residuals: Outputs, precision: Weights, departure: Weights
+) -> Weights:
+    return linearised.vjp(residuals[:, None])[0] - precision * departure

@@ -26,6 +26,7 @@ from occam.laplace.leave_out import (
     random_folds,
 )
 from occam.laplace.likelihoods import Gaussian, Labels, Likelihood, Outputs, OutputVectors
+from occam.laplace.lockstep import on_host
 from occam.laplace.model import (
     Effort,
     IntegratedEffects,
@@ -388,9 +389,12 @@ class Posterior(FittedModel):
             log_prob, response = self.likelihood.log_prob(f, y), self.likelihood.response(f)
         else:
             log_prob, response = average_likelihood(self.likelihood, f, covariance, y)
-        scores = log_prob.cpu().numpy() + self.data.log_jacobian(rows)
         if response.ndim == 2:
-            return Scored(scores, response.argmax(1).cpu().numpy(), y.long().cpu().numpy())
+            scores, *classes = (
+                it.numpy() for it in on_host(log_prob, response.argmax(1), y.long())
+            )
+            return Scored(scores + self.data.log_jacobian(rows), *classes)
+        scores = on_host(log_prob)[0].numpy() + self.data.log_jacobian(rows)
         return Scored(scores, *self.data.in_own_units(rows, response, f, covariance))
 
     def held_out_predictions(self, folds: Rows, share: float = _FOLD_SHARE) -> Scored:

@@ -6,6 +6,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from occam.laplace.lockstep import upload
+
 INTERCEPT_PRECISION = 0.1
 """It is wide enough for any balance of classes, and the same for every candidate."""
 
@@ -27,7 +29,7 @@ class GaussianPrior:
 
     def diagonal(self, like: Tensor) -> Weights:
         """Return the precision of every weight, in the dtype and on the device of `like`."""
-        precisions = self.precisions.to(like)
+        precisions = upload(self.precisions, like)
         if self.sizes is None:
             return precisions
         pairs = zip(precisions, self.sizes, strict=True)

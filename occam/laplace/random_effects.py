@@ -26,6 +26,7 @@ from occam.laplace.likelihoods import (
     Outputs,
     OutputVectors,
 )
+from occam.laplace.lockstep import batched, number
 from occam.learner import Rows
 
 _PerGroup = Float[Tensor, " g"]
@@ -154,7 +155,7 @@ class LogisticIntercepts(RandomEffects):
         peak, curvature = self._peaks(f[:, 0], y)
         width = curvature.rsqrt().clamp(max=_BEND)[:, None]
         reach = (_REACH * self.spread / width).asinh()
-        half = math.ceil(float(reach.max()) / _NODE_SPACING)
+        half = math.ceil(number(reach.max()) / _NODE_SPACING)
         t = reach * torch.linspace(-1, 1, 2 * half + 1, dtype=f.dtype, device=f.device)
         nodes = peak[:, None] + width * t.sinh()
         log_weights = (width * t.cosh() * reach / (half * self.spread * math.sqrt(math.tau))).log()
@@ -166,20 +167,35 @@ class LogisticIntercepts(RandomEffects):
         """Return each effect's mode and the curvature there, by Newton's method in a bracket."""
         variance, ones = self.spread**2, self.total(y.to(f))
         low, high = variance * (ones - self.sizes), variance * ones
-        peak, last = torch.zeros_like(ones), torch.full_like(ones, math.inf)
-        for count in range(1, _PEAK_STEPS + 1):
-            chance = (f + peak[self.codes]).sigmoid_()
-            slope = ones - self.total(chance) - peak / variance
-            curvature = self.total(chance * (1 - chance)) + 1 / variance
-            is_far = slope.square() > _PEAK_TOLERANCE**2 * curvature
-            if count % _PEAK_CHECKS == 0 and not is_far.any():
+        bracket = [torch.zeros_like(ones), low, high, torch.full_like(ones, math.inf)]
+        for _ in range(_PEAK_STEPS // _PEAK_CHECKS):
+            *bracket, curvature, is_far = _towards_peaks(f, self.codes, ones, variance, *bracket)
+            if not number(is_far):
                 break
-            low, high = peak.where(slope > 0, low), peak.where(slope < 0, high)
-            step = slope / curvature
-            is_safe = (low <= peak + step) & (peak + step <= high) & (step.abs() < last)
-            step = step.where(is_safe, (low + high) / 2 - peak) * is_far
-            peak, last = peak + step, (high - low) / 2
-        return peak, curvature
+        return bracket[0], curvature
+
+
+@batched
+def _towards_peaks(
+    f: Float[Tensor, " n"],
+    codes: Int[Tensor, " n"],
+    ones: _PerGroup,
+    variance: float,
+    *bracket: _PerGroup,
+) -> tuple[Tensor, ...]:
+    """Return the bracket after `_PEAK_CHECKS` steps, the curvatures, and whether any peak moved."""
+    peak, low, high, last = bracket
+    for _ in range(_PEAK_CHECKS):
+        chance, zeros = (f + peak[codes]).sigmoid_(), torch.zeros_like(ones)
+        slope = ones - zeros.scatter_add(0, codes, chance) - peak / variance
+        curvature = zeros.scatter_add(0, codes, chance * (1 - chance)) + 1 / variance
+        is_far = slope.square() > _PEAK_TOLERANCE**2 * curvature
+        low, high = peak.where(slope > 0, low), peak.where(slope < 0, high)
+        step = slope / curvature
+        is_safe = (low <= peak + step) & (peak + step <= high) & (step.abs() < last)
+        step = step.where(is_safe, (low + high) / 2 - peak) * is_far
+        peak, last = peak + step, (high - low) / 2
+    return peak, low, high, last, curvature, is_far.any()
 
 
 def _variance(values: Float[Tensor, "g k"], weights: Float[Tensor, "g k"]) -> _PerGroup:
@@ -206,11 +222,10 @@ class DirichletEffects(RandomEffects):
         return replace(self, codes=self.codes[rows], turns=self.turns[rows])
 
     def terms(self, likelihood: Likelihood, f: Outputs, y: Labels) -> GroupTerms:
-        logits = f + self.offsets(y, likelihood.outputs)
+        offsets = self.offsets(y, likelihood.outputs)
+        logits, log_prob, gradient = _shifted_terms(likelihood, f, offsets, y)
         return GroupTerms(
-            likelihood.log_prob(logits, y),
-            likelihood.gradient(logits, y),
-            lambda dtype: likelihood.hessian_root(logits.to(dtype)),
+            log_prob, gradient, lambda dtype: likelihood.hessian_root(logits.to(dtype))
         )
 
     def predict(self, likelihood: Likelihood, f: Outputs, y: Labels, seen: Fitted) -> Prediction:
@@ -237,6 +252,14 @@ class DirichletEffects(RandomEffects):
     def _offsets(self, earlier: Outputs, counts: Float[Tensor, "g c"]) -> Outputs:
         shared = (counts > 0).sum(0).double()  # how many groups have each class
         return (earlier * (self.spread**2 * shared.sum() / shared.clamp(min=1))).log1p()
+
+
+@batched
+def _shifted_terms(
+    likelihood: Likelihood, f: Outputs, offsets: Outputs, y: Labels
+) -> tuple[Outputs, Float[Tensor, " n"], Outputs]:
+    logits = f + offsets
+    return logits, likelihood.log_prob(logits, y), likelihood.gradient(logits, y)
 
 
 @dataclass(frozen=True)

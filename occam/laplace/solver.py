@@ -9,8 +9,10 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
+from occam.laplace.likelihoods import HessianRoot
+from occam.laplace.lockstep import batched, number, on_host, regroup, upload
 from occam.laplace.matmul import product
-from occam.laplace.model import Effort, Mode, Preconditioner
+from occam.laplace.model import Effort, Linearisation, Mode, Preconditioner
 from occam.laplace.prior import Weights, WeightVectors
 
 _MEMORY = 12  # pairs of steps that L-BFGS remembers
@@ -33,7 +35,7 @@ def newton_decrement(mode: Mode) -> float:
     """Return g' (G + D)^-1 g / 2: the nats of log posterior that a Gauss-Newton step promises."""
     gradient = mode.gradient[None]
     step, _ = conjugate_gradients(mode, gradient, _DECREMENT_STEPS, share=_DECREMENT_SHARE)
-    return float((step * gradient).sum()) / 2
+    return number((step * gradient).sum()) / 2
 
 
 def lbfgs(
@@ -44,7 +46,7 @@ def lbfgs(
     It stops when the gradient promises less than `tolerance` nats. torch's L-BFGS can do neither
     that nor take a preconditioner. Unless one is given, the model's own is rebuilt on the way.
     """
-    mode, refresh, memory = start, 0, _Memory(start.weights)
+    mode, refresh, memory, converged = start, 0, _Memory(start.weights), False
     for step in range(max_steps):
         if step == refresh:
             memory.rebuild(preconditioner or mode.preconditioner, mode.gradient)
@@ -52,13 +54,15 @@ def lbfgs(
             refresh = max_steps if preconditioner else later
         shares, slope = memory.step()
         if max(slope, memory.promise) / 2 < tolerance:
-            return mode.at(mode.weights, converged=True)
+            converged = True
+            break
         following = _backtrack(mode, memory.combined(shares), slope)
         if following is None:
             break
         memory.add(following.weights - mode.weights, mode.gradient, following.gradient)
         mode = following
-    return mode.at(mode.weights, converged=False)
+    regroup()
+    return mode.at(mode.weights, converged=converged)
 
 
 class _Memory:
@@ -121,11 +125,20 @@ class _Memory:
 
     def combined(self, shares: NDArray[np.float64]) -> Weights:
         """Return the sum of the vectors in these shares."""
-        return product(torch.from_numpy(shares).to(self._basis)[None], self._basis[: self._rows])[0]
+        return _combined(shares, self._basis[: self._rows])
 
     def _products(self, *vectors: Weights) -> NDArray[np.float64]:
-        found = [product(each[None], self._basis[: self._rows].T) for each in vectors]
-        return torch.cat(found).cpu().double().numpy()
+        return on_host(_inner_products(vectors, self._basis[: self._rows]))[0].double().numpy()
+
+
+@batched
+def _combined(shares: NDArray[np.float64], basis: WeightVectors) -> Weights:
+    return product(upload(torch.as_tensor(shares), basis)[None], basis)[0]
+
+
+@batched
+def _inner_products(vectors: tuple[Weights, ...], basis: WeightVectors) -> Float[Tensor, "m k"]:
+    return torch.cat([product(each[None], basis.T) for each in vectors])
 
 
 def _backtrack(mode: Mode, direction: Weights, slope: float) -> Mode | None:
@@ -137,7 +150,7 @@ def _backtrack(mode: Mode, direction: Weights, slope: float) -> Mode | None:
         loss = mode.log_posterior - trial.log_posterior
         if loss <= -_SUFFICIENT_INCREASE * length * slope:
             return trial
-        if loss <= rounding and float(trial.gradient @ direction) > -0.8 * slope:
+        if loss <= rounding and number(trial.gradient @ direction) > -0.8 * slope:
             return trial
         parabola = slope * length / (2 * (loss + slope * length)) if loss > 0 else 0.5
         length *= min(0.5, max(0.1, parabola))
@@ -159,20 +172,49 @@ def conjugate_gradients(
     size to `enough`, in the preconditioner's norm. With `kept`, each target has a G of its own,
     from the examples at which `kept` is 1.
     """
-    tiny, linearised = torch.finfo(targets.dtype).tiny, mode.linearisation
     solution, residual = torch.zeros_like(targets), targets
     direction = mode.preconditioner(residual)
     size = (residual * direction).sum(1, keepdim=True)
-    goal = max(share**2 * float(size.mean()), enough)
+    left = number(size.mean())
+    goal = max(share**2 * left, enough)
     for _ in range(max_steps):
-        if size.mean() <= goal:
+        if left <= goal:
             break
-        changes = mode.hessian_root.hessian_times(linearised.jvp(direction))
-        curved = linearised.vjp(changes if kept is None else changes * kept)
-        curved = curved + mode.precision * direction
-        length = size / (direction * curved).sum(1, keepdim=True).clamp(min=tiny)
-        solution, residual = solution + length * direction, residual - length * curved
-        scaled = mode.preconditioner(residual)
-        previous, size = size, (residual * scaled).sum(1, keepdim=True)
-        direction = scaled + size / previous.clamp(min=tiny) * direction
-    return solution, bool(size.mean() <= goal)
+        curved = _curved(mode.linearisation, mode.hessian_root, mode.precision, direction, kept)
+        solution, residual = _advanced(solution, residual, direction, curved, size)
+        direction, size = _conjugate(direction, size, residual, mode.preconditioner(residual))
+        left = number(size.mean())
+    regroup()
+    return solution, left <= goal
+
+
+@batched
+def _curved(
+    linearised: Linearisation,
+    root: HessianRoot,
+    precision: Weights,
+    vectors: WeightVectors,
+    kept: Tensor | None,
+) -> WeightVectors:
+    """Return (G + D) v for each vector v."""
+    changes = root.hessian_times(linearised.jvp(vectors))
+    return linearised.vjp(changes if kept is None else changes * kept) + precision * vectors
+
+
+@batched
+def _advanced(
+    solution: Tensor, residual: Tensor, direction: Tensor, curved: Tensor, size: Tensor
+) -> tuple[WeightVectors, WeightVectors]:
+    """Return the solutions and their residuals at the minimum along each direction."""
+    bend = (direction * curved).sum(1, keepdim=True)
+    length = size / bend.clamp(min=torch.finfo(bend.dtype).tiny)
+    return solution + length * direction, residual - length * curved
+
+
+@batched
+def _conjugate(
+    direction: Tensor, previous: Tensor, residual: Tensor, scaled: Tensor
+) -> tuple[WeightVectors, Tensor]:
+    """Return the next directions, and the residuals' squared sizes in the preconditioner's norm."""
+    size = (residual * scaled).sum(1, keepdim=True)
+    return scaled + size / previous.clamp(min=torch.finfo(size.dtype).tiny) * direction, size

@@ -29,6 +29,7 @@ from occam.laplace import (
     tune,
 )
 from occam.laplace.leave_out import predict_grouped_folds
+from occam.laplace.lockstep import abreast
 from occam.laplace.posterior import ROUGH_SHARE
 from occam.laplace.solver import conjugate_gradients
 from occam.learner import Rows, Scored
@@ -264,7 +265,8 @@ def cross_validate(mode: Mode, task: ProbeTask, workers: int = 1) -> Outputs:
 
     folds = torch.tensor(task.folds, device=data.x.device)
     masks, outputs = [folds == fold for fold in torch.unique(folds)], torch.empty_like(mode.outputs)
-    for inside, each in zip(masks, side_by_side(without, masks, workers), strict=True):
+    refits = side_by_side(without, masks, workers) if workers > 1 else abreast(without, masks)
+    for inside, each in zip(masks, refits, strict=True):
         outputs[inside] = each
     return outputs
 

@@ -17,6 +17,7 @@ from typing import TypeVar
 import numpy as np
 
 from occam.laplace import RoughEvidence, preview_evidence
+from occam.laplace.lockstep import abreast
 from occam.laplace.tuning.prior_families import CLIMB_OPERATIONS
 from occam.learner import Rows
 from probing.architectures import LINEAR
@@ -97,8 +98,9 @@ def choose_inputs(
         close = _close(previews, *_LINEAR_MARGIN, shortfall)
     else:  # one prior can suit a network better on one option than on another
         close = _close(previews, *_OTHER_MARGIN) | _close(of_linear, *_LINEAR_MARGIN)
-    for option in (each for each in options if each in close and each != leader):
-        rival, value = learn(option.inputs(task, rows))
+    rivals = [each for each in options if each in close and each != leader]
+    fits = abreast(lambda option: learn(option.inputs(task, rows)), rivals)
+    for option, (rival, value) in zip(rivals, fits, strict=True):
         fitted[option] = value + option.log_prior
         if fitted[option] > fitted[chosen]:
             best, chosen = rival, option
@@ -129,8 +131,8 @@ def _fit_each(
     learn: Callable[[ProbeInputs], tuple[Fit, float]],
 ) -> tuple[Fit, Choice]:
     best, chosen, values = None, options[0], {}
-    for option in options:
-        fit, value = learn(option.inputs(task, rows))
+    fits = abreast(lambda option: learn(option.inputs(task, rows)), options)
+    for option, (fit, value) in zip(options, fits, strict=True):
         values[option] = value + option.log_prior
         if best is None or values[option] > values[chosen] + _TIE_NATS:
             best, chosen = fit, option
@@ -147,15 +149,20 @@ def _preview(
     task: ProbeTask, rows: Rows, options: Sequence[Option]
 ) -> tuple[_Previews, _Previews, tuple[Option, ProbeInputs]]:
     """Return previews of the task's probe and of a linear one, and the leader with its inputs."""
+
+    def preview(option: Option) -> tuple[ProbeInputs, RoughEvidence, RoughEvidence]:
+        inputs = option.inputs(task, rows)
+        found = _preview_of(inputs.with_default_kernel(), option)
+        if task.architecture == LINEAR:
+            return inputs, found, found
+        plain = replace(inputs.task, architecture=LINEAR)
+        return inputs, found, _preview_of(inputs.redesigned(inputs.design, plain), option)
+
     own: _Previews = {}
     of_linear: _Previews = {}
     leading = None
-    for option in options:
-        inputs = option.inputs(task, rows)
-        own[option] = of_linear[option] = _preview_of(inputs.with_default_kernel(), option)
-        if task.architecture != LINEAR:
-            plain = replace(inputs.task, architecture=LINEAR)
-            of_linear[option] = _preview_of(inputs.redesigned(inputs.design, plain), option)
+    for option, previewed in zip(options, abreast(preview, options), strict=True):
+        inputs, own[option], of_linear[option] = previewed
         if leading is None or own[option].log_evidence > own[leading[0]].log_evidence + _TIE_NATS:
             leading = option, inputs
     assert leading is not None

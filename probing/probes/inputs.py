@@ -25,6 +25,7 @@ from occam.laplace import (
     Tokens,
     estimate_best_prior,
 )
+from occam.laplace.lockstep import on_host
 from occam.laplace.prior import Weights
 from occam.laplace.tuning.line_search import Evaluation, maximise
 from occam.learner import Rows
@@ -136,8 +137,8 @@ class ProbeInputs:
         raw = self._raw
         if raw is None:
             (raw,) = with_pooling(task, design.pooling).layers(design.rows)
-        dtype = np.float64 if design.double else np.float32
-        return self._data(design.scalings[0].stored(raw, dtype), design.rows)
+        stored = design.scalings[0].stored(raw, self._dtype, fitting_device(task.device))
+        return self._data(stored, design.rows)
 
     @property
     def _x(self) -> Floats:
@@ -188,7 +189,7 @@ class ProbeInputs:
 
     def store(self, weights: Weights) -> Floats:
         """Return weights for `training` in a form that means the same on any machine."""
-        stored = weights.detach().double().cpu()
+        stored = on_host(weights.detach().double())[0]
         if self.features is None:
             return stored.numpy()
         matrix, bias = self.network(self.training).layers(stored)[0]
@@ -203,7 +204,7 @@ class ProbeInputs:
         matrix[:, : self._x.shape[1]] = stored[:-outputs].reshape(outputs, -1) @ self._x
         return self._tensor(np.concatenate([matrix.ravel(), stored[-outputs:]]))
 
-    def _data(self, x: Floats, rows: Rows) -> LabelledData:
+    def _data(self, x: Floats | Tensor, rows: Rows) -> LabelledData:
         labels, design, inputs = self.task.labels, self.design, self._tensor(x)
         y = labels.values[rows]
         if labels.classes is None:
@@ -213,9 +214,12 @@ class ProbeInputs:
         )
         return self.task.grouped(data, rows, design.spread)
 
-    def _tensor(self, values: Floats) -> Tensor:
-        dtype = torch.float64 if self.design.double else torch.float32
-        return torch.from_numpy(values).to(fitting_device(self.task.device), dtype)
+    def _tensor(self, values: Floats | Tensor) -> Tensor:
+        return torch.as_tensor(values).to(fitting_device(self.task.device), self._dtype)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return torch.float64 if self.design.double else torch.float32
 
 
 def with_pooling(task: ProbeTask, pooling: str | None) -> ProbeTask:

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from probing.kernels import Floats
 from probing.spec import Scale
 
 _CHUNK_ELEMENTS = 2**16  # in float64 these stay in the processor's cache
+_STORED_ELEMENTS, _CARD_ELEMENTS = 2**15, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,11 +109,19 @@ class VectorScaling:
         x *= self.factor
         return x
 
-    def stored(self, vectors: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-        """Return the same in another dtype, laid out for a fit: with the longer side contiguous."""
-        found = np.empty(vectors.shape, dtype, "F" if len(vectors) > vectors.shape[1] else "C")
-        for rows in _chunks(vectors):
-            found[rows] = self(vectors[rows])
+    def stored(self, vectors: NDArray[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
+        """Return the same on a device, laid out for a fit: with the longer side contiguous.
+
+        A card does the arithmetic itself, which would take the host longer than the card's fit.
+        """
+        count, width = vectors.shape
+        found = torch.empty(sorted((count, width)), dtype=dtype, device=device)
+        found = found.T if count > width else found
+        centre, factor = (torch.tensor(it, device=device) for it in (self.centre, self.factor))
+        exact = np.float32 if np.can_cast(vectors.dtype, np.float32) else np.float64
+        for rows in _chunks(vectors, _STORED_ELEMENTS if found.is_cpu else _CARD_ELEMENTS):
+            part = torch.from_numpy(np.require(vectors[rows], exact, "CWE")).to(device)
+            found[rows] = part.to(torch.float64, copy=True).sub_(centre).mul_(factor)
         return found
 
     def times(self, share: float) -> "VectorScaling":
@@ -118,6 +129,6 @@ class VectorScaling:
         return VectorScaling(self.centre, share * self.factor)
 
 
-def _chunks(vectors: NDArray[Any]) -> list[slice]:
-    size = max(1, _CHUNK_ELEMENTS // vectors.shape[1])
+def _chunks(vectors: NDArray[Any], elements: int = _CHUNK_ELEMENTS) -> list[slice]:
+    size = max(1, elements // vectors.shape[1])
     return [slice(start, start + size) for start in range(0, len(vectors), size)]

@@ -16,6 +16,7 @@ from occam.errors import OccamError
 from occam.laplace.caching import cached_property
 from occam.laplace.curvature import Curvature
 from occam.laplace.groups import CoupledRoot
+from occam.laplace.lockstep import batched, is_stacked, number
 from occam.laplace.model import Mode
 from occam.laplace.prior import WeightVectors
 
@@ -250,36 +251,48 @@ def lower_gram(parts: Iterable[Tensor], size: int, mode: Mode) -> Float[Tensor, 
 
 def needs_float64(whitened: Float[Tensor, "m m"], dtype: torch.dtype) -> bool:
     """Return whether the rounding of `dtype` could show in log det(I + `whitened`)."""
-    rounding = float(whitened.diagonal().sum()) * torch.finfo(dtype).eps
+    rounding = number(whitened.diagonal().sum()) * torch.finfo(dtype).eps
     return rounding > _MAX_ROUNDING and dtype != torch.float64
 
 
 def cholesky_in_place(lower: Float[Tensor, "*b m m"]) -> Float[Tensor, "*b m m"]:
-    """Factorise I + `lower` in place. Its transpose is in LAPACK's order, so no copy is made."""
-    lower.diagonal(dim1=-2, dim2=-1).add_(1)
-    status = torch.empty(lower.shape[:-2], dtype=torch.int32, device=lower.device)
-    torch.linalg.cholesky_ex(lower.mT, upper=True, out=(lower.mT, status))
-    if status.any():
+    """Return the factor of I + `lower`, which may be overwritten with it."""
+    factor, status = _factorised(lower)
+    if number(status):
         raise IllConditionedError(
             "The curvature is too ill-conditioned to factorise in float64. "
             "Scale the inputs, or use a larger prior precision."
         )
-    return lower
+    return factor
+
+
+@batched
+def _factorised(lower: Float[Tensor, "*b m m"]) -> tuple[Float[Tensor, "*b m m"], Tensor]:
+    """The matrix's transpose is in LAPACK's order, so no copy is made, unless it is of a stack."""
+    if is_stacked():
+        lower = lower.clone()
+    lower.diagonal(dim1=-2, dim2=-1).add_(1)
+    if is_stacked():
+        factor, status = torch.linalg.cholesky_ex(lower)
+        return factor, status.any()
+    status = torch.empty(lower.shape[:-2], dtype=torch.int32, device=lower.device)
+    torch.linalg.cholesky_ex(lower.mT, upper=True, out=(lower.mT, status))
+    return lower, status.any()
 
 
 def log_det_of(factor: Float[Tensor, "*b m m"]) -> float:
     """Return the log determinant of the matrix that has this Cholesky factor."""
-    return 2 * float(factor.diagonal(dim1=-2, dim2=-1).double().log().sum())
+    return 2 * number(factor.diagonal(dim1=-2, dim2=-1).double().log().sum())
 
 
 def _trace_of_inverse(factor: Float[Tensor, "m m"]) -> float:
     """Return the squared norm of the factor's inverse, a block of columns at a time."""
-    total, size = 0.0, max(_INVERSE_BLOCK, len(factor) // 8)
+    total, size = factor.new_zeros(()), max(_INVERSE_BLOCK, len(factor) // 8)
     for start in range(0, len(factor), size):
         rest = factor[start:, start:]
         columns = torch.eye(len(rest), min(size, len(rest)), dtype=rest.dtype, device=rest.device)
-        total += float(torch.linalg.solve_triangular(rest, columns, upper=False).square().sum())
-    return total
+        total += torch.linalg.solve_triangular(rest, columns, upper=False).square().sum()
+    return number(total)
 
 
 def _grams(vectors: Tensor, count: int) -> Tensor:

@@ -18,9 +18,10 @@ from torch import Tensor
 
 from occam.laplace.caching import cached_property
 from occam.laplace.curvature import LANCZOS_VECTORS, Curvature
-from occam.laplace.likelihoods import OutputVectors
-from occam.laplace.model import Mode
-from occam.laplace.prior import WeightVectors
+from occam.laplace.likelihoods import HessianRoot, OutputVectors
+from occam.laplace.lockstep import batched, number, on_host, regroup, upload
+from occam.laplace.model import Linearisation, Mode
+from occam.laplace.prior import Weights, WeightVectors
 from occam.laplace.solver import conjugate_gradients
 from occam.learner import NotApplicableError
 
@@ -129,7 +130,7 @@ class Lanczos(Curvature):
         shape = tuple(self._mode.outputs.shape)
         streams = (np.random.default_rng([self._seed, index, _STREAM]) for index in indices)
         bits = [stream.integers(2, size=shape) for stream in streams]
-        return torch.from_numpy(2 * np.stack(bits, axis=1) - 1).to(self._mode.weights)
+        return upload(torch.from_numpy(2 * np.stack(bits, axis=1) - 1), self._mode.weights)
 
 
 def require_convergence(converged: bool) -> None:
@@ -156,13 +157,22 @@ def lanczos_steps(
     """Yield the Lanczos recurrence of a symmetric matrix for ever, from `k` unit vectors."""
     current, previous, coupling = start, torch.zeros_like(start), start.new_zeros(start.shape[1])
     while True:
-        product = times(current).addcmul_(previous, -coupling[:, None])
-        diagonal = _dot(product, current)
-        product.addcmul_(current, -diagonal[:, None])
-        coupling = _dot(product, product).sqrt()
+        following, diagonal, coupling = _orthonormal(times(current), current, previous, coupling)
         yield LanczosStep(current, diagonal, coupling)
-        norms = coupling.clamp(min=torch.finfo(start.dtype).eps)
-        previous, current = current, product.div_(norms[:, None])
+        previous, current = current, following
+
+
+@batched
+def _orthonormal(
+    product: OutputVectors, current: OutputVectors, previous: OutputVectors, coupling: Tensor
+) -> tuple[OutputVectors, Float[Tensor, " k"], Float[Tensor, " k"]]:
+    """Return the next basis vectors, with the diagonal entries and couplings that lead to them."""
+    product = product.addcmul(previous, -coupling[:, None])
+    diagonal = _dot(product, current)
+    product = product.addcmul(current, -diagonal[:, None])
+    coupling = _dot(product, product).sqrt()
+    norms = coupling.clamp(min=torch.finfo(product.dtype).eps)
+    return product.div_(norms[:, None]), diagonal, coupling
 
 
 class _DeflatedKernel:
@@ -175,13 +185,13 @@ class _DeflatedKernel:
     def __init__(self, mode: Mode) -> None:
         self._mode, self._precision, outputs = mode, math.inf, mode.likelihood.outputs
         if mode.model.has_intercepts(mode.weights, mode.data.x):
-            self._precision = float(mode.precision[-outputs:].max())
-        summed = mode.hessian_root.summed_hessian()
+            self._precision = number(mode.precision[-outputs:].max())
+        (summed,) = on_host(mode.hessian_root.summed_hessian())
         spectrum, self._axes = torch.linalg.eigh(summed / self._precision)
         self.spectrum = spectrum.clamp(min=1e-12)
         """The eigenvalues of B - I."""
         self._variance = 1 / mode.precision
-        self._variance[-outputs:] -= 1 / mode.precision.new_tensor(self._precision)
+        self._variance[-outputs:] -= 1 / mode.precision.new_full((), self._precision)
         self._half = self._core(-0.5)
 
     def intercept_inverse(self, vectors: OutputVectors) -> OutputVectors:
@@ -192,18 +202,29 @@ class _DeflatedKernel:
 
     def __call__(self, vectors: OutputVectors) -> OutputVectors:
         """Return M v for each vector v."""
-        root, linearised = self._mode.hessian_root, self._mode.linearisation
-        rooted = root.times(vectors)
-        rooted += root.hessian_times(rooted.sum(0, keepdim=True) @ self._half)
-        changes = linearised.jvp(linearised.vjp(rooted).mul_(self._variance))
-        shift = root.hessian_times(changes).sum(0, keepdim=True) @ self._half
-        return root.transposed_times(changes + shift)
+        mode = self._mode
+        return _deflated(mode.linearisation, mode.hessian_root, self._variance, self._half, vectors)
 
     def _core(self, power: float) -> Float[Tensor, "c c"]:
         """Return C, such that B^power v = v + L' C (the sum of L v over the examples)."""
         factors = torch.expm1(power * self.spectrum.log1p()) / self.spectrum / self._precision
         core: Tensor = (self._axes * factors) @ self._axes.T
-        return core.to(self._variance)
+        return upload(core, self._variance)
+
+
+@batched
+def _deflated(
+    linearised: Linearisation,
+    root: HessianRoot,
+    variance: Weights,
+    half: Float[Tensor, "c c"],
+    vectors: OutputVectors,
+) -> OutputVectors:
+    rooted = root.times(vectors)
+    rooted += root.hessian_times(rooted.sum(0, keepdim=True) @ half)
+    changes = linearised.jvp(linearised.vjp(rooted).mul_(variance))
+    shift = root.hessian_times(changes).sum(0, keepdim=True) @ half
+    return root.transposed_times(changes + shift)
 
 
 def _quadrature(
@@ -226,14 +247,15 @@ def _quadrature(
         if count < min(check_at, _MAX_STEPS):
             continue
         check_at = count + 1 + count // 20
-        diagonal, coupling = 1 + _columns(diagonals), _columns(couplings)
+        diagonal, coupling, overlap = _columns(diagonals, couplings, overlaps)
+        diagonal = 1 + diagonal
         tridiagonal = _tridiagonal(diagonal, coupling[:, :-1])
         upper = _log_integral(tridiagonal)
         lower = _log_integral(_tridiagonal(_radau(diagonal, coupling), coupling))
         converged = float((upper - lower).mean()) <= _allowed_bracket(lower, upper, size, vectors)
         if converged or count == _MAX_STEPS:
             break
-    overlap = _columns(overlaps)
+    regroup()
     trace = overlap[:, 0] - torch.linalg.solve(tridiagonal, overlap[:, :, None])[:, 0, 0]
     return size * (upper + lower) / 2, size * _log_integral(tridiagonal, 2), size * trace, converged
 
@@ -246,12 +268,13 @@ def _allowed_bracket(lower: Tensor, upper: Tensor, size: int, vectors: int) -> f
     return max(fixed, _BRACKET_ERRORS * spread / math.sqrt(vectors))
 
 
+@batched
 def _dot(a: OutputVectors, b: OutputVectors) -> Float[Tensor, " k"]:
     return (a * b).sum(0).sum(-1)
 
 
-def _columns(steps: list[Tensor]) -> Float[Tensor, "k steps"]:
-    return torch.stack(steps, dim=1).double().cpu()
+def _columns(*series: list[Tensor]) -> list[Float[Tensor, "k steps"]]:
+    return [each.double() for each in on_host(*(torch.stack(steps, dim=1) for steps in series))]
 
 
 def _tridiagonal(diagonal: Tensor, coupling: Tensor) -> Float[Tensor, "k steps steps"]:
@@ -268,7 +291,7 @@ def _log_integral(tridiagonal: Tensor, power: int = 1) -> Tensor:
 
 def _radau(diagonal: Tensor, coupling: Tensor) -> Tensor:
     """Return the diagonal with one more entry, which makes `_FLOOR` an eigenvalue."""
-    share = torch.zeros_like(diagonal[:, 0])
-    for entry, link in zip(diagonal.T, coupling.T, strict=True):
-        share = link.square() / (entry - _FLOOR - share).clamp(min=1 - _FLOOR)
-    return torch.cat([diagonal, (_FLOOR + share)[:, None]], dim=1)
+    share = np.zeros(len(diagonal))
+    for entry, link in zip(diagonal.numpy().T - _FLOOR, coupling.numpy().T ** 2, strict=True):
+        share = link / np.maximum(entry - share, 1 - _FLOOR)
+    return torch.cat([diagonal, torch.from_numpy(_FLOOR + share)[:, None]], dim=1)

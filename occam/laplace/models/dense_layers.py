@@ -6,6 +6,7 @@ of the outputs' sensitivity to its units. So nothing here has to form the Jacobi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Self
 
@@ -15,7 +16,8 @@ from torch import Tensor
 
 from occam.laplace.caching import cached_property
 from occam.laplace.groups import CoupledRoot
-from occam.laplace.likelihoods import HessianRoot, Outputs, OutputVectors
+from occam.laplace.likelihoods import HessianRoot, Outputs, OutputVectors, identity
+from occam.laplace.lockstep import batched, stackable, upload
 from occam.laplace.matmul import affine, lower_product, product
 from occam.laplace.model import LabelledData, Preconditioner
 from occam.laplace.prior import Weights, WeightVectors
@@ -45,6 +47,7 @@ def split_layers(widths: Sequence[int], weights: Tensor) -> list[tuple[Tensor, T
     ]
 
 
+@stackable
 @dataclass(frozen=True, eq=False)
 class DenseLayers:
     """A forward pass through the layers, which is their `Linearisation`."""
@@ -55,14 +58,15 @@ class DenseLayers:
     """What each layer reads."""
     outputs: Outputs
 
-    @classmethod
-    def forward(cls, widths: tuple[int, ...], weights: Weights, x: Tensor) -> Self:
+    @staticmethod
+    @batched
+    def forward(widths: tuple[int, ...], weights: Weights, x: Tensor) -> "DenseLayers":
         """Return the pass on `x`. Every layer but the last ends in tanh."""
         values, layers = [x], split_layers(widths, weights)
         for count, (matrix, bias) in enumerate(layers, start=1):
             summed = affine(values[-1], matrix, bias)
             values.append(summed if count == len(layers) else summed.tanh_())
-        return cls(widths, weights, values[:-1], values[-1])
+        return DenseLayers(widths, weights, values[:-1], values[-1])
 
     def __getitem__(self, rows: slice) -> "DenseLayers":
         inputs = [each[rows] for each in self.inputs]
@@ -75,6 +79,7 @@ class DenseLayers:
             found.insert(0, _times(found[0], matrix).mul_(slope))
         return found
 
+    @batched
     def jvp(self, vectors: WeightVectors) -> OutputVectors:
         """Return J v for each vector v."""
         layers = zip(self.inputs, split_layers(self.widths, vectors), strict=True)
@@ -86,6 +91,7 @@ class DenseLayers:
             total = change + _times(total.mul_(slope), matrix.T)
         return total
 
+    @batched
     def vjp(self, vectors: OutputVectors) -> WeightVectors:
         """Return J' v for each vector v."""
         parts = []
@@ -112,8 +118,8 @@ def tangent_kernel(
     a: DenseLayers, b: DenseLayers, precisions: Precisions
 ) -> Float[Tensor, "m c n c"]:
     """Return J(a) D^-1 J(b)': a sum over layers of the elementwise product of two Gram matrices."""
-    identity = torch.eye(a.outputs.shape[1]).to(a.outputs)
-    left, right = (it.sensitivities(identity.expand(len(it.outputs), -1, -1)) for it in (a, b))
+    units = identity(a.outputs.shape[1], a.outputs)
+    left, right = (it.sensitivities(units.expand(len(it.outputs), -1, -1)) for it in (a, b))
     total = a.outputs.new_zeros(*a.outputs.shape, *b.outputs.shape)
     for x, u, z, v, (weight, bias) in zip(a.inputs, left, b.inputs, right, precisions, strict=True):
         coupling = (u.flatten(0, 1) @ v.flatten(0, 1).T).view(total.shape)
@@ -216,17 +222,26 @@ def layer_preconditioner(
     layers: DenseLayers, root: HessianRoot, precisions: Precisions
 ) -> Preconditioner:
     """Return the inverse of each layer's diagonal, with inputs centred and units decorrelated."""
+    return partial(_precondition, layers.widths, _diagonals(layers, root, precisions))
+
+
+@batched
+def _diagonals(
+    layers: DenseLayers, root: HessianRoot, precisions: Precisions
+) -> list["_LayerDiagonal"]:
     parts = zip(layers.inputs, _unit_curvatures(layers, root), precisions, strict=True)
-    diagonals = [_LayerDiagonal.of(x, *units, *precision) for x, units, precision in parts]
-    widths = layers.widths
-
-    def precondition(vectors: Tensor) -> Tensor:
-        pairs = zip(diagonals, split_layers(widths, vectors), strict=True)
-        return torch.cat([part for each, layer in pairs for part in each.solve(*layer)], dim=-1)
-
-    return precondition
+    return [_LayerDiagonal.of(x, *units, *precision) for x, units, precision in parts]
 
 
+@batched
+def _precondition(
+    widths: tuple[int, ...], diagonals: list["_LayerDiagonal"], vectors: Tensor
+) -> Tensor:
+    pairs = zip(diagonals, split_layers(widths, vectors), strict=True)
+    return torch.cat([part for each, layer in pairs for part in each.solve(*layer)], dim=-1)
+
+
+@stackable
 @dataclass(frozen=True)
 class _LayerDiagonal:
     centre: Float[Tensor, " inputs"]
@@ -238,7 +253,7 @@ class _LayerDiagonal:
     def of(cls, x: Tensor, basis: Tensor, curvature: Tensor, weight: float, bias: float) -> Self:
         importance = curvature.sum(1)
         centre = importance @ x / (importance.sum() + bias)
-        matrix = product(curvature.T, (x - centre).square_())
+        matrix = product(curvature.T, (x - centre).pow_(2))
         return cls(centre, basis, matrix + weight + bias * centre.square(), curvature.sum(0) + bias)
 
     def solve(self, matrix: Tensor, bias: Tensor) -> list[Tensor]:
@@ -252,25 +267,25 @@ def _unit_curvatures(layers: DenseLayers, root: HessianRoot) -> list[tuple[Tenso
     """Return for each layer a basis for its units, and each example's curvature along it."""
     (count, outputs), widths, like = layers.outputs.shape, layers.widths[1:], layers.weights
     if len(widths) == 1:
-        basis = torch.eye(outputs)
-        if outputs <= _MAX_ROTATED_OUTPUTS:
-            basis = torch.linalg.eigh(root.summed_hessian()).eigenvectors
-        return [(basis.to(like), root.hessian_along(basis.to(like)))]
+        basis = identity(outputs, like)
+        if 1 < outputs <= _MAX_ROTATED_OUTPUTS:
+            basis = torch.linalg.eigh(root.summed_hessian()).eigenvectors.to(like)
+        return [(basis, root.hessian_along(basis))]
     if count * outputs >= _SKETCHED_OUTPUTS and outputs > 1:
-        signs = torch.randint(2, (count, 1, outputs), generator=torch.Generator().manual_seed(0))
-        deltas = [it[:, 0] for it in layers.sensitivities(root.times((2 * signs - 1).to(like)))]
+        bits = torch.randint(2, (count, 1, outputs), generator=torch.Generator().manual_seed(0))
+        deltas = [it[:, 0] for it in layers.sensitivities(root.times(upload(2 * bits - 1, like)))]
         bases = [torch.linalg.eigh(product(it.T, it).double())[1].to(it) for it in deltas]
-        return [(it, product(delta, it).square_()) for it, delta in zip(bases, deltas, strict=True)]
+        return [(it, product(delta, it).pow_(2)) for it, delta in zip(bases, deltas, strict=True)]
     size = max(1, _PRECONDITIONER_ELEMENTS // (outputs * max(widths)))
     chunks = [slice(start, start + size) for start in range(0, count, size)]
     moments = [like.new_zeros(units, units) for units in widths]
     for rows in chunks:
         for moment, roots in zip(moments, _unit_roots(layers[rows], root[rows]), strict=True):
-            moment.addmm_(roots.flatten(0, 1).T, roots.flatten(0, 1))
+            moment += product(roots.flatten(0, 1).T, roots.flatten(0, 1))
     bases = [torch.linalg.eigh(each.double())[1].to(each) for each in moments]
     found = [like.new_empty(count, units) for units in widths]
     for rows in chunks:
         chunk = _unit_roots(layers[rows], root[rows])
         for curvature, basis, roots in zip(found, bases, chunk, strict=True):
-            curvature[rows] = (roots @ basis).square_().sum(1)
+            curvature[rows] = (roots @ basis).pow_(2).sum(1)
     return list(zip(bases, found, strict=True))

@@ -18,10 +18,11 @@ from occam.laplace.approximations.dense import (
 from occam.laplace.caching import cached_property
 from occam.laplace.curvature import Curvature
 from occam.laplace.groups import CoupledRoot
-from occam.laplace.likelihoods import HessianRoot
+from occam.laplace.likelihoods import HessianRoot, identity
+from occam.laplace.lockstep import batched, is_stacked, number
 from occam.laplace.matmul import lower_product, product
 from occam.laplace.model import Effort, Mode, Preconditioner
-from occam.laplace.prior import WeightVectors
+from occam.laplace.prior import Weights, WeightVectors
 from occam.laplace.solver import lbfgs
 
 _APPROACH_STEPS, _APPROACH_NATS = 15, 0.1  # a factor from further away would soon be out of date
@@ -65,21 +66,13 @@ class LogisticCurvature(Curvature):
     @cached_property
     def effective_parameters(self) -> float:
         factor, *_ = self._factored
-        return max(0.0, len(factor) - float(_inverse(factor).square_().sum(1).double().sum()))
+        return max(0.0, len(factor) - number(_trace_of_inverse(factor)))
 
     def solve(self, vectors: WeightVectors) -> WeightVectors:
         factor, x, root, variance = self._factored
-        stack = vectors.reshape(-1, len(variance)).to(factor)
-        if not self._is_wide:
-            solved = _solve(factor, stack * variance.sqrt()) * variance.sqrt()
-            return solved.to(vectors).reshape(vectors.shape)
-        # Woodbury: (G + D)^-1 v = D^-1 v - D^-1 J' L (I + L' J D^-1 J' L)^-1 L' J D^-1 v
-        scaled = stack * variance
-        outputs = product(scaled[:, :-1].contiguous(), x.T) + scaled[:, -1:]
-        observed = root.transposed_times(outputs.T[:, :, None])[:, :, 0].T
-        back = root.times(_solve(factor, observed).T[:, :, None])[:, :, 0].T.contiguous()
-        solved = scaled - variance * torch.cat([product(back, x), back.sum(1, keepdim=True)], 1)
-        return solved.to(vectors).reshape(vectors.shape)
+        if self._is_wide:
+            return _solve_in_function_space(factor, x, root, variance, vectors)
+        return _solve_in_weight_space(factor, variance, vectors)
 
     def sample(self, count: int, seed: int) -> WeightVectors:
         return dense_curvature(self._mode).sample(count, seed)
@@ -100,6 +93,26 @@ class LogisticCurvature(Curvature):
         return cholesky_in_place(matrix), x, root, 1 / mode.prior.diagonal(matrix)
 
 
+@batched
+def _solve_in_weight_space(factor: Tensor, variance: Weights, vectors: Tensor) -> Tensor:
+    stack, scale = vectors.reshape(-1, len(variance)).to(factor), variance.sqrt()
+    return (_solve(factor, stack * scale) * scale).to(vectors).reshape(vectors.shape)
+
+
+@batched
+def _solve_in_function_space(
+    factor: Tensor, x: Tensor, root: HessianRoot, variance: Weights, vectors: Tensor
+) -> Tensor:
+    """(G + D)^-1 v = D^-1 v - D^-1 J' L (I + L' J D^-1 J' L)^-1 L' J D^-1 v (Woodbury)."""
+    scaled = vectors.reshape(-1, len(variance)).to(factor) * variance
+    outputs = product(scaled[:, :-1].contiguous(), x.T) + scaled[:, -1:]
+    observed = root.transposed_times(outputs.T[:, :, None])[:, :, 0].T
+    back = root.times(_solve(factor, observed).T[:, :, None])[:, :, 0].T.contiguous()
+    solved = scaled - variance * torch.cat([product(back, x), back.sum(1, keepdim=True)], 1)
+    return solved.to(vectors).reshape(vectors.shape)
+
+
+@batched
 def _in_weight_space(x: Tensor, root: HessianRoot, weight: float, bias: float) -> Tensor:
     """Return the lower triangle of B'B, where B = L' J D^-1/2."""
     count, width = x.shape
@@ -110,26 +123,34 @@ def _in_weight_space(x: Tensor, root: HessianRoot, weight: float, bias: float) -
     for start in range(0, count, size):
         scale = root.scale[start : start + size, 0, 0]
         rows = x.new_empty(width + 1, len(scale))
-        torch.mul(x[start : start + size].T, scale * weight**-0.5, out=rows[:-1])
+        if is_stacked():
+            rows[:-1] = x[start : start + size].T * (scale * weight**-0.5)
+        else:
+            torch.mul(x[start : start + size].T, scale * weight**-0.5, out=rows[:-1])
         rows[-1] = scale * bias**-0.5
         total = lower_product(rows) if total is None else total.add_(lower_product(rows))
     return x.new_zeros(width + 1, width + 1) if total is None else total
 
 
+@batched
 def _in_function_space(gram: Tensor, root: HessianRoot, weight: float, bias: float) -> Tensor:
     """Return the lower triangle of BB' from that of x x'."""
-    kernel = torch.add(gram.new_full((), 1 / bias), gram, alpha=1 / weight)
+    kernel = (gram / weight).add_(1 / bias)
     if isinstance(root, CoupledRoot):
         return root.on_both_sides(kernel.tril_() + kernel.tril(-1).T)
     return kernel.mul_(root.scale[:, 0]).mul_(root.scale[:, 0, 0])
+
+
+@batched
+def _trace_of_inverse(factor: Float[Tensor, "m m"]) -> Float[Tensor, ""]:
+    return _inverse(factor).pow_(2).sum(1).double().sum()
 
 
 def _inverse(factor: Float[Tensor, "m m"]) -> Float[Tensor, "m m"]:
     """Return the inverse of a lower triangle by halves, so that products do nearly all the work."""
     size, half = len(factor), len(factor) // 2
     if size <= _SMALL_TRIANGLE or not factor.is_cpu:
-        identity = torch.eye(size, dtype=factor.dtype, device=factor.device)
-        inverse: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False)
+        inverse: Tensor = torch.linalg.solve_triangular(factor, identity(size, factor), upper=False)
         return inverse
     first, second = _inverse(factor[:half, :half]), _inverse(factor[half:, half:])
     inverse = factor.new_zeros(size, size)

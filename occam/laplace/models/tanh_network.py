@@ -21,6 +21,7 @@ from occam.laplace.approximations.laplace_torch import Backend, GGNMeter
 from occam.laplace.curvature import CurvatureCost, Method, Structure
 from occam.laplace.groups import CoupledRoot
 from occam.laplace.likelihoods import Gaussian, Likelihood, Outputs, noise_precision
+from occam.laplace.lockstep import number, upload
 from occam.laplace.matmul import lower_product, product
 from occam.laplace.model import Coordinates, Effort, LabelledData, Mode, Model, Preconditioner
 from occam.laplace.models import dense_layers, logistic
@@ -118,7 +119,7 @@ class TanhNetwork(Model):
 
     def precision_unit(self, likelihood: Likelihood, data: LabelledData) -> float:
         """Return the precision that suits these data as 1 suits standardised ones."""
-        energy = float(data.x.norm()) ** 2 / len(data) or 1.0
+        energy = number(data.x.norm()) ** 2 / len(data) or 1.0
         return math.exp(math.log(energy / label_variance(likelihood, data)) / self.depth)
 
     # Finding its mode
@@ -128,13 +129,13 @@ class TanhNetwork(Model):
         weights = torch.zeros(self.size, dtype=torch.float64)
         if not self.is_linear:
             generator = torch.Generator().manual_seed(seed)
-            norm = float(data.x.norm()) / math.sqrt(len(data)) or 1.0
+            norm = number(data.x.norm()) / math.sqrt(len(data)) or 1.0
             for index, (matrix, bias) in enumerate(self.layers(weights)):
                 spread = _FIRST_SPREAD / norm if index == 0 else matrix.shape[1] ** -0.5
                 matrix.normal_(0, spread, generator=generator)
                 if index < self.depth - 1:
                     bias.normal_(0, _FIRST_SPREAD, generator=generator)
-        return weights.to(data.x)
+        return upload(weights, data.x)
 
     def start_afresh(self, mode: Mode, seed: int, effort: Effort) -> Mode:
         prior, mode = mode.prior, super().start_afresh(mode, seed, effort)
@@ -224,7 +225,7 @@ class TanhNetwork(Model):
 def label_variance(likelihood: Likelihood, data: LabelledData) -> float:
     """Return the variance of real labels. For other labels, and constant ones, return 1."""
     is_real = isinstance(likelihood, Gaussian)
-    return (float(data.y.double().var(correction=0)) if is_real else 0.0) or 1.0
+    return (number(data.y.double().var(correction=0)) if is_real else 0.0) or 1.0
 
 
 @dataclass(frozen=True, eq=False)

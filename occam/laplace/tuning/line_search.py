@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from occam.laplace.lockstep import abreast
+
 Floats = NDArray[np.float64]
 
 # A walk crosses dips of up to this depth, since the evidence can have a second maximum.
@@ -54,14 +56,22 @@ class Optimum:
 
 
 def maximise(
-    function: Callable[[float], Evaluation], low: float, high: float, step: float, tolerance: float
+    function: Callable[[float], Evaluation],
+    low: float,
+    high: float,
+    step: float,
+    tolerance: float,
+    in_any_order: bool = False,
 ) -> Optimum:
-    """Return the maximum on [low, high], which holds 0, to within `tolerance` of its value."""
+    """Return the maximum on [low, high], which holds 0, to within `tolerance` of its value.
+
+    If the function may be evaluated `in_any_order`, a batch walks in both directions at once.
+    """
     trials = {0.0: function(0.0)}
     if (peak := _climb(function, trials, low, high, step, tolerance)) is not None:
         return peak
-    _walk(function, trials, high, step)
-    _walk(function, trials, low, -step)
+    each, ways = abreast if in_any_order else map, [(high, step), (low, -step)]
+    list(each(lambda way: _walk(function, trials, *way), ways))
     converged = False
     for _ in range(_MAX_REFINEMENTS):
         proposal = _propose(trials, tolerance)

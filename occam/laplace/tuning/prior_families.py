@@ -17,6 +17,7 @@ from scipy.optimize import minimize_scalar
 from occam.hyperprior import Hyperprior
 from occam.laplace.curvature import Method
 from occam.laplace.likelihoods import NOISE_FLOOR, Gaussian, Likelihood
+from occam.laplace.lockstep import numbers
 from occam.laplace.model import Effort, Mode, Model, Preconditioner
 from occam.laplace.models.tanh_network import (
     ROUGH_STEPS,
@@ -288,8 +289,8 @@ class _LayerSpace(SearchSpace):
         ceiling, term = best_fit + visit.occam_curvature, None
         if self._has_one_path or self.climbs:  # the slope is the matrices' part of the penalty
             layers = self._network.layers(visit.mode.weights)
-            pairs = zip(visit.mode.prior.precisions[::2].tolist(), layers, strict=True)
-            penalty = sum(each * float(matrix.square().sum()) for each, (matrix, _) in pairs) / 2
+            squares = numbers(*(matrix.square().sum() for matrix, _ in layers))
+            penalty = float(np.dot(visit.mode.prior.precisions[::2].tolist(), squares)) / 2
             term = visit.log_posterior, -penalty
         # At a fixed curvature, the Occam factor would rise by half of these, less the biases.
         effective, biases = visit.effective_parameters, visit.mode.likelihood.outputs

@@ -11,6 +11,7 @@ import numpy as np
 
 from occam.laplace.approximations import Approximation
 from occam.laplace.likelihoods import Likelihood
+from occam.laplace.lockstep import abreast, has_room, regroup
 from occam.laplace.model import Effort, LabelledData, Mode, Model
 from occam.laplace.posterior import Posterior, cheapest_approximation
 from occam.laplace.prior import GaussianPrior, Weights
@@ -44,6 +45,7 @@ def tune(
     approximation = approximation or cheapest_approximation(model, likelihood, len(fitted))
     search = PriorSearch(model, likelihood, family, fitted, approximation, start, seed)
     best, converged = search.run()
+    regroup()
     point, mode = search.polished(best, effort)
     rows = np.arange(len(data)) if rows is None else rows
     restored = search.coordinates.restore(mode)
@@ -89,13 +91,17 @@ class PriorSearch:
         afresh = seed if start is None else None
         self.space = family.space(self.coordinates.enter(first), approximation.method, afresh)
         self.visits: list[Visit] = []
+        self._has_one_mode = model.is_linear  # so no visit depends on those before it
         self._polished: tuple[Visit, Mode] | None = None
         self._approximation = replace(approximation, vectors=self.space.resolution.vectors)
 
     def run(self) -> tuple[Point, bool]:
         """Return the best point, and whether every line search converged."""
         point, converged = self._run_from(self.space.start)
-        for rival in self.space.rivals(point):
+        rivals = self.space.rivals(point)
+        if self._has_one_mode and has_room(len(rivals)):
+            list(abreast(self.visit, rivals))
+        for rival in rivals:
             if (
                 self.visit(rival).objective
                 > self.visit(point).objective + self.space.resolution.gain
@@ -166,6 +172,7 @@ class PriorSearch:
             high=max(0.0, float(ends[:, -1].max())),
             step=space.resolution.step,
             tolerance=space.resolution.gain,
+            in_any_order=self._has_one_mode,
         )
 
     def _moved(self, point: Point, step: Point) -> Point:
