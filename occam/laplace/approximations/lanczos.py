@@ -113,10 +113,7 @@ class Lanczos(Curvature):
         logs, squares, traces = map(torch.cat, zip(*(each[:3] for each in batches), strict=True))
         trace, spread = float(traces.mean()), float(logs.std()) if count > 1 else math.inf
         if 1 < count < _BATCH:
-            # So few vectors can agree by chance. The variance is twice the squared entries of log A
-            # off its diagonal, and at least the mean of that diagonal can be taken out.
-            size = self._mode.outputs.numel()
-            spread = math.sqrt(2 * max(0.0, float(squares.mean() - logs.mean() ** 2 / size)))
+            spread = _greatest_spread(logs, squares, self._mode.outputs.numel())
         intercepts = operator.spectrum
         return _Estimate(
             log_det=float(intercepts.log1p().sum()) + max(0.0, float(logs.mean())),
@@ -250,22 +247,36 @@ def _quadrature(
         diagonal, coupling, overlap = _columns(diagonals, couplings, overlaps)
         diagonal = 1 + diagonal
         tridiagonal = _tridiagonal(diagonal, coupling[:, :-1])
-        upper = _log_integral(tridiagonal)
-        lower = _log_integral(_tridiagonal(_radau(diagonal, coupling), coupling))
-        converged = float((upper - lower).mean()) <= _allowed_bracket(lower, upper, size, vectors)
+        upper, squares = _log_integrals(tridiagonal)
+        lower, _ = _log_integrals(_tridiagonal(_radau(diagonal, coupling), coupling))
+        allowed = _allowed_bracket(lower, upper, squares, size, vectors)
+        converged = float((upper - lower).mean()) <= allowed
         if converged or count == _MAX_STEPS:
             break
     regroup()
     trace = overlap[:, 0] - torch.linalg.solve(tridiagonal, overlap[:, :, None])[:, 0, 0]
-    return size * (upper + lower) / 2, size * _log_integral(tridiagonal, 2), size * trace, converged
+    return size * (upper + lower) / 2, size * squares, size * trace, converged
 
 
-def _allowed_bracket(lower: Tensor, upper: Tensor, size: int, vectors: int) -> float:
+def _allowed_bracket(
+    lower: Tensor, upper: Tensor, squares: Tensor, size: int, vectors: int
+) -> float:
     """Return how far the two quadratures may differ, for vectors of unit length."""
     share = _BRACKET_SHARE if vectors > 1 else _LONE_SHARE
     spread = float(min(lower.std(), upper.std())) if len(upper) == _BATCH else 0.0
+    if 1 < vectors < _BATCH:
+        spread = _greatest_spread(size * upper, size * squares, size) / size
     fixed = _BRACKET_NATS / size + share * float(upper.mean())
     return max(fixed, _BRACKET_ERRORS * spread / math.sqrt(vectors))
+
+
+def _greatest_spread(logs: Tensor, squares: Tensor, size: int) -> float:
+    """Return a bound on the deviation of z' log(A) z, for vectors so few that they may agree.
+
+    The variance is twice the squared entries of log A off its diagonal, and at least the mean of
+    that diagonal can be taken out.
+    """
+    return math.sqrt(2 * max(0.0, float(squares.mean() - logs.mean() ** 2 / size)))
 
 
 @batched
@@ -282,11 +293,11 @@ def _tridiagonal(diagonal: Tensor, coupling: Tensor) -> Float[Tensor, "k steps s
     return torch.diag_embed(diagonal) + under + under.mT
 
 
-def _log_integral(tridiagonal: Tensor, power: int = 1) -> Tensor:
-    """Return the first entry of a power of the matrix logarithm."""
+def _log_integrals(tridiagonal: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the first entry of the matrix logarithm, and that of its square."""
     nodes, vectors = torch.linalg.eigh(tridiagonal)
-    integral: Tensor = (vectors[:, 0].square() * nodes.clamp(min=_FLOOR).log() ** power).sum(1)
-    return integral
+    weights, logs = vectors[:, 0].square(), nodes.clamp(min=_FLOOR).log()
+    return (weights * logs).sum(1), (weights * logs.square()).sum(1)
 
 
 def _radau(diagonal: Tensor, coupling: Tensor) -> Tensor:
