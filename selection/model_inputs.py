@@ -99,6 +99,14 @@ def description_of(stored: Stored, record: type[M]) -> M:
     return validated(record, stored.description, stored.manifest, WHAT)
 
 
+def reading_spec(
+    sep: str | None, header: bool | None, sheet: str | int | None, date_order: str | None
+) -> TableSpec:
+    """Return the options with which `predict` reads new rows, checked as those of a job are."""
+    options = {"sep": sep, "header": header, "sheet": sheet, "date_order": date_order}
+    return TableSpec.build({"data": "", **options})
+
+
 def open_rows(data: Any, about: SavedDescription, spec: TableSpec) -> Table:
     """Return `data` as a table in which every input of the model can be found by name."""
     if isinstance(data, Table):

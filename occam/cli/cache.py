@@ -14,14 +14,8 @@ from occam.cli.console import clean_errors, print_text, stdout
 from occam.errors import InputError, suggest
 from occam.report.document import Column, TextTable
 from occam.report.terminal import plain, rich_table
-from occam.store.cache import (
-    CacheEntry,
-    EntryDescription,
-    entries,
-    forget_facts,
-    remove,
-    sweep,
-)
+from occam.store.cache import EntryDescription, forget_facts, sweep
+from occam.store.eviction import CacheEntry, entries, remove
 from occam.store.files import cache_folder
 from occam.store.receipts import forget_missing
 from occam.wording import counted

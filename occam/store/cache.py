@@ -1,4 +1,4 @@
-"""The cache on disk: its layout, locks and checksums, its size, and clearing it.
+"""The cache on disk: its layout, locks and checksums. `eviction` bounds its size.
 
 An entry is kept under a hash of what it was computed from. The cache owns only these names,
 whatever else is beside them:
@@ -6,7 +6,7 @@ whatever else is beside them:
     arrays-v1/KEY/entry.json      the manifest: what the entry is, and a checksum for each layer
     arrays-v1/KEY/layer-N.npy     one row a word, span or text; see `cached_arrays`
     graphs-v1/KEY/entry.json      the same for an exported model, with a checksum for each file
-    graphs-v1/KEY/graph.*         its files
+    graphs-v1/KEY/graph.*         its files; see `cached_graphs`
     locks-v1/KEY.lock             held while an entry is written or removed
     leases-v1/                    the entries that running jobs need; see `leases`
     receipts-v1/                  the outputs that Occam has written; see `receipts`
@@ -25,10 +25,8 @@ import re
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -36,11 +34,10 @@ from typing import Any, TypeVar, cast
 from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel, ConfigDict
 
-from occam import limits, progress
+from occam import progress
 from occam.errors import OccamError
 from occam.record import Note
-from occam.store.files import PARTIAL_SUFFIX, atomic_path, cache_folder, user_path
-from occam.store.leases import leased_keys, no_new_leases, take_lease
+from occam.store.files import PARTIAL_SUFFIX, atomic_path, cache_folder
 
 FORMAT = 1
 MANIFEST = "entry.json"
@@ -64,10 +61,6 @@ _UNWRITABLE = {
 }
 
 
-BuildGraph = Callable[[Path], Sequence[str]]
-"""Writes files named `graph.*` into a folder, and returns the names of those to keep."""
-
-
 T = TypeVar("T")
 
 CLOCK_TICK_SECONDS = 2  # the coarsest file times: a file this new could change again unnoticed
@@ -83,11 +76,13 @@ def entry_folder(key: str) -> Path:
     return cache_folder() / f"arrays-v{FORMAT}" / key
 
 
-def _graph_folder(key: str) -> Path:
+def graph_folder(key: str) -> Path:
+    """Return the folder of the exported model that has this key."""
     return cache_folder() / f"graphs-v{FORMAT}" / key
 
 
-def _entry_folders() -> list[Path]:
+def entry_folders() -> list[Path]:
+    """Return the folders of all entries, whole or not."""
     found = chain(*(cache_folder().glob(f"{kind}-v{FORMAT}/*") for kind in ("arrays", "graphs")))
     return sorted(path for path in found if _KEY.fullmatch(path.name) and path.is_dir())
 
@@ -101,14 +96,15 @@ def _facts_folder() -> Path:
     return cache_folder() / f"facts-v{FORMAT}"
 
 
-def _our_files(folder: Path) -> list[Path]:
+def our_files(folder: Path) -> list[Path]:
+    """Return those files of a folder whose names the cache owns."""
     try:
         return [path for path in folder.iterdir() if _OUR_FILE.fullmatch(path.name)]
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
-def _entry_lock(entry: Path) -> BaseFileLock:
+def entry_lock(entry: Path) -> BaseFileLock:
     """Return an entry's lock, which the system releases if its holder dies.
 
     The lock's file is never removed, since that would race with the next holder.
@@ -196,7 +192,7 @@ def locked_for_writing(entry: Path, work: str) -> Iterator[None]:
     `work` says what another run that holds the lock is doing, for the message shown while waiting.
     """
     with _write_errors():
-        lock = _entry_lock(entry)
+        lock = entry_lock(entry)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -227,94 +223,6 @@ def _write_errors() -> Iterator[None]:
         ) from error
 
 
-@dataclass(frozen=True)
-class CacheEntry:
-    """One entry, as found on disk."""
-
-    folder: Path
-    description: EntryDescription | None
-    """None while it is first written, and if its manifest is damaged."""
-    layers: tuple[int, ...]
-    size: int
-    """The size of its files, in bytes."""
-    last_used: datetime
-
-    @property
-    def kind(self) -> str:
-        """`vectors` or `graph`."""
-        return "graph" if self.folder == _graph_folder(self.folder.name) else "vectors"
-
-    def is_of(self, model: str) -> bool:
-        """Return whether `model`, a short name, a hub id or a path, names this entry's model."""
-        names = {model.casefold(), str(user_path(model).resolve()).casefold()}
-        aliases = self.description.aliases if self.description else ()
-        return any(alias.casefold() in names for alias in aliases)
-
-
-def entries() -> list[CacheEntry]:
-    """Return all entries, the most recently used first."""
-    return sorted(_read_entries(), key=lambda entry: entry.last_used, reverse=True)
-
-
-def _read_entries() -> Iterator[CacheEntry]:
-    for folder in _entry_folders():
-        manifest = read_manifest(folder)
-        try:
-            sizes = [path.stat().st_size for path in _our_files(folder)]
-            used = (folder / MANIFEST if manifest else folder).stat().st_mtime
-        except FileNotFoundError:  # another process is just renaming or removing it
-            continue
-        if sizes:
-            yield CacheEntry(
-                folder=folder,
-                description=manifest.description if manifest else None,
-                layers=tuple(sorted(manifest.checksums)) if manifest else (),
-                size=sum(sizes),
-                last_used=datetime.fromtimestamp(used, UTC),
-            )
-
-
-def remove(chosen: Sequence[CacheEntry]) -> list[CacheEntry]:
-    """Delete those of the `chosen` entries that no running job needs, and return them."""
-    if not chosen:
-        return []
-    with no_new_leases():
-        leased = leased_keys()
-        return [each for each in chosen if each.folder.name not in leased and _removed(each)]
-
-
-def _removed(entry: CacheEntry) -> bool:
-    try:
-        with _entry_lock(entry.folder).acquire(blocking=False):
-            (entry.folder / MANIFEST).unlink(missing_ok=True)
-            tidy(entry.folder)
-    except Timeout:
-        return False
-    return True
-
-
-def hold(entry: Path) -> None:
-    """Keep an entry until the running job ends, and then bring the cache back to its size."""
-    limits.CACHE_BYTES.value  # noqa: B018 (a mistyped size is reported before the work)
-    take_lease(entry, evict)
-
-
-def evict(incoming: int = 0) -> None:
-    """Delete the least recently used entries until `incoming` more bytes fit in the cache's size.
-
-    Entries that running jobs need stay, even past that size. One that is larger than the whole
-    cache cannot be kept in any case, so it goes first and displaces no other.
-    """
-    size = limits.CACHE_BYTES.value
-    with suppress(OSError):  # a read-only cache still serves
-        found = entries()
-        remove([each for each in found if each.size > size])
-        keepable = [each for each in found if each.size <= size]
-        excess = sum(each.size for each in keepable) + (incoming if incoming <= size else 0) - size
-        while excess > 0 and keepable:
-            excess -= sum(each.size for each in remove([keepable.pop()]))
-
-
 def mark_used(folder: Path) -> None:
     """Record that the entry in `folder` was used just now."""
     with suppress(OSError):  # a read-only cache still serves
@@ -323,15 +231,15 @@ def mark_used(folder: Path) -> None:
 
 def forget_facts() -> None:
     """Delete all that `remembered` has stored."""
-    for path in _our_files(_facts_folder()):
+    for path in our_files(_facts_folder()):
         path.unlink(missing_ok=True)
 
 
 def sweep() -> None:
     """Tidy every entry that nobody is writing to."""
-    for folder in _entry_folders():
+    for folder in entry_folders():
         if _leftovers(folder) or not any(folder.glob("*")):
-            with suppress(OSError), _entry_lock(folder).acquire(blocking=False):  # Timeout is one
+            with suppress(OSError), entry_lock(folder).acquire(blocking=False):  # Timeout is one
                 tidy(folder)
 
 
@@ -347,47 +255,7 @@ def _leftovers(folder: Path) -> set[Path]:
     manifest = read_manifest(folder)
     listed = {layer_path(folder, layer) for layer in manifest.checksums} if manifest else set()
     listed |= {folder / name for name in manifest.files} if manifest else set()
-    return set(_our_files(folder)) - listed - {folder / MANIFEST}
-
-
-@dataclass(frozen=True)
-class FetchedGraph:
-    """The folder of an exported model, and whether a damaged one had to be rebuilt."""
-
-    folder: Path
-    repaired: bool
-
-
-def fetch_graph(key: str, description: EntryDescription, build: BuildGraph) -> FetchedGraph:
-    """Return the exported model that has this key, calling `build` if it is absent or damaged."""
-    entry = _graph_folder(key)
-    hold(entry)
-    if _is_usable(entry):
-        return FetchedGraph(entry, repaired=False)
-    with locked_for_writing(entry, "exporting the same model"):
-        if _is_usable(entry):  # the last holder of the lock did the work
-            return FetchedGraph(entry, repaired=False)
-        repaired = (entry / MANIFEST).exists()
-        (entry / MANIFEST).unlink(missing_ok=True)
-        tidy(entry)  # unlinked, not overwritten: another run may have the weights mapped
-        sweep()
-        try:
-            entry.mkdir(parents=True, exist_ok=True)
-            files = {name: checksum(entry / name) for name in build(entry)}
-            manifest = EntryManifest(description=description, checksums={}, notes=(), files=files)
-            write_manifest(entry, manifest)
-        finally:
-            tidy(entry)
-    evict()
-    return FetchedGraph(entry, repaired)
-
-
-def _is_usable(entry: Path) -> bool:
-    manifest = read_manifest(entry)
-    if manifest is None or not all(is_whole(entry / n, sum_) for n, sum_ in manifest.files.items()):
-        return False
-    mark_used(entry)
-    return True
+    return set(our_files(folder)) - listed - {folder / MANIFEST}
 
 
 def remembered(question: object, find: Callable[[], T]) -> T:

@@ -18,8 +18,6 @@ from occam.store.cache import (
     check_room,
     checksum,
     entry_folder,
-    evict,
-    hold,
     is_whole,
     layer_path,
     locked_for_writing,
@@ -29,6 +27,7 @@ from occam.store.cache import (
     tidy,
     write_manifest,
 )
+from occam.store.eviction import evict, hold
 from occam.store.files import atomic_path
 
 DTYPE = np.dtype("<f4")

@@ -115,6 +115,8 @@ class RandomIntercepts:
     name: str
     codes: Indices
     """The group of each row; -1 for none."""
+    one_group: str | None = None
+    """What a single group is called, where the name does not say that."""
 
     def on(self, rows: Indices) -> Self:
         """Return the groups of these rows alone."""

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from occam import progress
 from occam.errors import OccamError
 from occam.record import Note
-from occam.store.cache import BuildGraph, fetch_graph
+from occam.store.cached_graphs import BuildGraph, fetch_graph
 from probing.encoders.batching import Inputs, ModelTraits, Take
 from probing.encoders.encoder import ExtractionRequest, Place, Reading
 from probing.encoders.sentence_poolings import has_summary_token

@@ -10,7 +10,7 @@
     feature_columns   every other column as a feature, or the reason to leave it out
     roles             what a column's name and values say that it is for
     outliers          codes for missing values, and gross errors
-    duplicates        copied rows and copied columns
+    duplicate_rows    rows that are copies, and `duplicate_columns`
     groups            rows that belong to one subject or site
     orderings         orders in time, as opposed to those that `sorting` has made
     leakage           columns that restate the target, with `identities` and `tolerance`

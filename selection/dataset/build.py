@@ -18,13 +18,8 @@ from occam.data.table import Table, table_from
 from occam.errors import InputError
 from occam.result import LeftOut
 from occam.wording import MAX_NAMED, first_few
-from selection.dataset.duplicates import (
-    COPY,
-    copies_are_shuffled,
-    copies_note,
-    duplicate_rows,
-    exclude_duplicate_columns,
-)
+from selection.dataset.duplicate_columns import exclude_duplicate_columns
+from selection.dataset.duplicate_rows import COPY, copies_are_shuffled, copies_note, duplicate_rows
 from selection.dataset.feature_columns import (
     ColumnNotes,
     TypedColumn,

@@ -14,7 +14,8 @@ from occam.data.table import Table
 from occam.errors import InputError
 from occam.record import Note
 from occam.wording import counted
-from selection.dataset.duplicates import find_replicates, partition_digest, row_hashes, tie_chance
+from selection.dataset.duplicate_columns import partition_digest
+from selection.dataset.duplicate_rows import find_replicates, row_hashes, tie_chance
 from selection.dataset.feature_columns import TypedColumn, restrict
 from selection.dataset.records import Feature, GroupColumn, cells
 from selection.dataset.roles import may_name_a_size, names_subjects
@@ -31,7 +32,6 @@ MAX_NUMBER_GROUPINGS = 20  # each costs a fit, and a table of pixels or counts h
 MIN_REPEATS, MIN_REPEAT_SHARE = 5, 0.05  # fewer shared values say nothing of a group variance
 UNEVEN = 4  # largest group over smallest: sizes of households thin out faster than ids do
 MAX_FALSE_MATCH = 0.05  # the chance that a row of a new group has the features of a known one
-REPLICATES = "repeated rows"
 
 
 def given_groupings(
@@ -168,7 +168,9 @@ def _replicates(features: Sequence[Feature], offered: Sequence[GroupColumn]) -> 
         partition_digest(np.where(each < 0, alone, each))
         for each in (codes, *(it.codes for it in offered))
     )
-    grouping = GroupColumn(REPLICATES, "replicates", LevelRule(levels=()), codes)
+    grouping = GroupColumn(
+        "repeated rows", "replicates", LevelRule(levels=()), codes, "set of repeated rows"
+    )
     return [] if own in others else [grouping]
 
 

@@ -17,7 +17,7 @@ from occam.data.raw_columns import columns_of
 from occam.data.rules import DateRule, LevelRule
 from occam.data.table import Table
 from occam.errors import InputError
-from selection.dataset.duplicates import partition_digest
+from selection.dataset.duplicate_columns import partition_digest
 from selection.dataset.feature_columns import TypedColumn
 from selection.dataset.records import Feature, Ordering, Target, cells
 from selection.dataset.roles import (

@@ -5,7 +5,6 @@ from collections import Counter
 
 from occam.ranking.formatting import STANDARD_ERRORS
 from occam.wording import counted, first_few, listed
-from selection.dataset.groups import REPLICATES
 from selection.features.held_out.measures import measure_named
 from selection.features.result import (
     DROP,
@@ -28,6 +27,7 @@ _MAX_DECIMALS = 6
 _SCHEMES = {
     "rows": "On held-out rows",
     "groups": "On held-out groups of {}",
+    "repeats": "On held-out rows, each with its repeats,",
     "stretches": "On held-out stretches of rows",
     "later": "On later rows, by {},",
 }
@@ -217,8 +217,6 @@ def held_out_sentence(held_out: HeldOut, set_aside: int = 0) -> str:
     if set_aside:
         said += f", leaving out {counted(set_aside, 'gross error')}"
     scheme = _SCHEMES[held_out.scheme].format(held_out.by)
-    if held_out.by == repr(REPLICATES):
-        scheme = "On held-out rows, each with its repeats,"
     return f"{scheme} {said}{warning}."
 
 

@@ -4,7 +4,7 @@ It reads the table, leaves out the leaks, has a family select, checks the fit, r
 subsets by any other criteria, and writes what was asked for.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,6 @@ import numpy as np
 
 from occam import progress
 from occam.data import Table
-from occam.data.raw_columns import columns_of
 from occam.errors import InputError
 from occam.jobs.executor import Executor, InPlace
 from occam.jobs.journal import Journal
@@ -22,21 +21,25 @@ from occam.result import LeftOut
 from occam.subsets.block_design import Array, Indices
 from occam.subsets.signals import Signal, expected_false_share
 from occam.subsets.survival_times import FLEXIBLE
-from occam.wording import counted, listed
+from occam.wording import listed
 from selection.dataset import build_dataset
 from selection.dataset.build import open_table, read_file
-from selection.dataset.feature_columns import cells_at
 from selection.dataset.leakage import find_leaks
-from selection.dataset.records import Dataset, Feature, Target, cells, ranking_of
+from selection.dataset.records import Dataset, Target, ranking_of
 from selection.dataset.row_weights import MAX_EXPANDED, precision_note
-from selection.features.additive.curve_shapes import is_rough
+from selection.features.caveats import (
+    gross_error_notes,
+    leak_notes,
+    rough_curve_notes,
+    separation_notes,
+)
 from selection.features.families import Reselector, Selection, SubsetPredictor, find_family
 from selection.features.held_out.concordance import concordant_pairs
 from selection.features.held_out.cross_validation import cross_validate
 from selection.features.held_out.row_splits import RowSplits, row_splits
 from selection.features.learners.subset_learners import rank_subsets
 from selection.features.problem import FeatureProblem, task_of
-from selection.features.result import Effect, FeaturesResult, HeldOut, NoiseChoice, TaskCandidate
+from selection.features.result import FeaturesResult, HeldOut, NoiseChoice, TaskCandidate
 from selection.features.saved_model import check_destinations, write_outputs
 from selection.features.spec import FeaturesSpec
 from selection.features.survival_curves import summarise_survival
@@ -156,8 +159,8 @@ def analyse(
                 for it in dataset.notes
                 if it.code != "numbers_as_amounts" or task == "regression"
             ),
-            *_leak_notes(dataset, leaks),
-            *_gross_error_notes(dataset, aside.tolist()),
+            *leak_notes(dataset, leaks),
+            *gross_error_notes(dataset, aside.tolist()),
             *warnings,
             *selection.notes,
             *unscored,
@@ -333,38 +336,10 @@ def _findings(
             return selection.predictor.predict(problem.on(some).features, len(some), known)
 
         fields["survival"] = summarise_survival(problem.target, fitted.mean, curves)
-    warnings = list(_rough_curve_notes(selection.effects, problem.features))
+    warnings = list(rough_curve_notes(selection.effects, problem.features))
     if not leaks.keys() & selection.selected:
-        warnings[:0] = _separation_notes(problem.target, fitted.mean, selected)
+        warnings[:0] = separation_notes(problem.target, fitted.mean, selected)
     return fields, warnings
-
-
-def _leak_notes(dataset: Dataset, leaks: Mapping[str, str]) -> Iterator[Note]:
-    forced = [each.name for each in dataset.usable if each.forced and each.name in leaks]
-    target = repr(dataset.target.name)
-    if left := [repr(name) for name in leaks if name not in forced]:
-        why = f"from which {target} can be read off"
-        if dataset.target.task == "survival":
-            why = "which can be known only once a row's follow-up has ended"
-        message = (
-            f"Left out {listed(left)}, {why}. If that is known when you predict, --keep brings a "
-            "column back."
-        )
-        yield Note(code="leakage", message=message)
-    if forced:
-        message = f"{target} can be read off {listed(map(repr, forced))}, which --keep keeps in."
-        yield Note(code="leakage", message=message)
-
-
-def _gross_error_notes(dataset: Dataset, rows: list[int]) -> Iterator[Note]:
-    if rows:
-        column = next(columns_of(dataset.table, [dataset.target.name]))
-        yield Note(
-            code="outlier",
-            message=f"Set aside {counted(len(rows), 'row')} whose target lies far from what the "
-            f"other rows predict: {cells_at(column, rows)}. The result lists all under "
-            "noise.set_aside. A --noise without +robust keeps them in.",
-        )
 
 
 def _share_explained(target: Target, fitted: Prediction) -> float:
@@ -389,44 +364,3 @@ def _share_explained(target: Target, fitted: Prediction) -> float:
         return variance / (variance + mean(fitted.sd**2))
     values = target.values.astype(np.float64)
     return 1 - mean((values - fitted.mean) ** 2) / mean((values - mean(values)) ** 2)
-
-
-def _rough_curve_notes(effects: Sequence[Effect], features: Sequence[Feature]) -> Iterator[Note]:
-    """Yield a note if a column whose values repeat has a jagged curve, which may fit clusters."""
-    values = {each.name: cells(each) for each in features}
-    rough = [
-        effect.feature
-        for effect in effects
-        if effect.part == "value"
-        and effect.x
-        and any(is_rough(np.array(band.mean)) for band in effect.bands)
-        and 2 * len(np.unique(values[effect.feature])) <= len(values[effect.feature])
-    ]
-    if rough:
-        yield Note(
-            code="rough_curve",
-            message=f"The effect of {listed(map(repr, rough))} is jagged, and many rows share "
-            "each value. If those rows come from one batch, subject or day, the bends fit the "
-            "clusters and not the column: name the column that tells them apart with --group-by.",
-        )
-
-
-def _separation_notes(target: Target, fitted: Array, selected: Sequence[str]) -> Iterator[Note]:
-    """Yield a note if the selected columns set a class apart without error."""
-    apart = [
-        name
-        for at, name in enumerate(target.classes)
-        if fitted[target.values == at, at].min(initial=1) > fitted[target.values != at, at].max()
-    ]
-    if apart and selected:
-        which = (
-            "The classes are"
-            if len(apart) == len(target.classes)
-            else f"{listed(map(repr, apart))}:"
-        )
-        yield Note(
-            code="separation",
-            message=f"{which} perfectly separated by {listed(map(repr, selected))}. The evidence "
-            "is finite, but the prior, not the data, limits the size of the effects. Check that "
-            "the target was not defined from these columns.",
-        )

@@ -294,6 +294,9 @@ class Survival(Record):
     risk_groups: list[RiskGroup]
 
 
+Scheme = Literal["rows", "repeats", "groups", "stretches", "later"]
+
+
 class HeldOut(Record):
     """How well the selection predicts rows that had no part in it, beside a trivial baseline."""
 
@@ -307,8 +310,9 @@ class HeldOut(Record):
     """Whether the score is better by more than two standard errors of the difference."""
     rows: int
     """How many rows were scored."""
-    scheme: Literal["rows", "groups", "stretches", "later"]
-    """What is held out: single rows, whole groups, stretches of the file, or later times."""
+    scheme: Scheme
+    """What is held out: single rows, each with its repeats, whole groups, stretches of the file, or
+    later times."""
     by: str | None = None
     """The columns that make those groups or tell the time, in quotes."""
 

@@ -14,7 +14,6 @@ from occam.store.files import user_path
 from occam.store.models import Stored, check_model_folder, write_model
 from occam.wording import counted, listed
 from selection.dataset.records import Dataset
-from selection.dataset.spec import TableSpec
 from selection.features import FEATURES_MODEL
 from selection.features.explanations import explained
 from selection.features.families import SubsetPredictor, find_family
@@ -29,6 +28,7 @@ from selection.model_inputs import (
     read_exposure,
     read_groups,
     read_inputs,
+    reading_spec,
     with_optional,
 )
 from selection.predictions import EXPOSURE, TIMES, check_finite, copied_columns, predictions
@@ -75,8 +75,7 @@ class FeaturesModel:
         about = self._about
         if times is not None:
             about = _at_times(about, times)
-        options = {"sep": sep, "header": header, "sheet": sheet, "date_order": date_order}
-        spec = TableSpec.build({"data": "", **options})
+        spec = reading_spec(sep, header, sheet, date_order)
         table = open_rows(data, about, spec)
         copied = copied_columns(table, [copy] if isinstance(copy, str) else copy)
         about, lacking = with_optional(table, about, spec)

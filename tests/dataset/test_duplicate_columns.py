@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from selection.dataset.duplicates import exclude_duplicate_columns
+from selection.dataset.duplicate_columns import exclude_duplicate_columns
 from selection.dataset.records import Feature
 
 TRUE = np.random.default_rng(0).normal(15, 8, 300)

@@ -11,8 +11,9 @@ import pytest
 from occam import progress
 from occam.errors import OccamError
 from occam.store import cache
-from occam.store.cache import content_key, entries
+from occam.store.cache import content_key
 from occam.store.cached_arrays import WantedLayers, fetch_layers
+from occam.store.eviction import entries
 from occam.store.files import cache_folder
 from tests.store.cache_entries import NOTE, get, is_right
 

@@ -6,7 +6,8 @@ from typer.testing import CliRunner
 
 import cli
 from occam import InputError
-from occam.store.cache import MANIFEST, content_key, entries, entry_folder
+from occam.store.cache import MANIFEST, content_key, entry_folder
+from occam.store.eviction import entries
 from occam.store.leases import using_cache
 from tests.store.cache_entries import WIDTH, WORDS, get, is_right
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from selection.features.families import Reselector
 from selection.features.held_out.measures import Measure, measure_for
 from selection.features.held_out.row_splits import RowSplits
 from selection.features.problem import FeatureProblem, task_of, threads_for
-from selection.features.result import HeldOut
+from selection.features.result import HeldOut, Scheme
 from selection.predictions import exposure_of
 
 FOLDS = 5
@@ -25,8 +24,6 @@ PAST = 0.9  # each forecast covers a tenth of the rows, so the five together cov
 BATCHES = 40  # of groups, which the jackknife leaves out in turn
 LONG_FOLD = 2000  # rows
 ROUNDING = 1e-12  # of a sum: what is left of it when all of it is taken away
-
-Scheme = Literal["rows", "groups", "stretches", "later"]
 
 
 @dataclass(frozen=True)
@@ -122,12 +119,11 @@ def _split(apart: RowSplits) -> tuple[Scheme, list[tuple[Rows, Rows]]]:
     the rows is no column, and there each stretch is predicted from both sides.
     """
     splits = apart.splits
-    if splits.ordered and apart.column:
+    if apart.scheme == "later":
         return "later", splits.orderings(PAST, FOLDS)
     if (count := min(FOLDS, int(splits.groups.max()) + 1)) < 2:
         raise NotApplicableError("none would be left to learn from")
-    scheme: Scheme = "stretches" if splits.ordered else "groups" if apart.units else "rows"
-    return scheme, splits.folds(count)
+    return apart.scheme, splits.folds(count)
 
 
 def _jackknife(measure: Measure, folds: Sequence[_Fold]) -> tuple[list[float], float, float]:

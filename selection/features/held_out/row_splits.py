@@ -10,6 +10,7 @@ from occam.subsets.noise_models import Series
 from occam.wording import counted, listed
 from selection.dataset.records import Dataset
 from selection.features.families import Selection
+from selection.features.result import Scheme
 
 MIN_GROUPS = 10  # fewer that the noise model found are too few to resample, or to fill the folds
 
@@ -19,6 +20,7 @@ class RowSplits:
     """The splits of the rows that a selection fitted, and what they keep together."""
 
     splits: Splits
+    scheme: Scheme = "rows"
     units: str | None = None
     """A phrase for the groups or the blocks of time. None where each row stands alone."""
     column: str | None = None
@@ -47,16 +49,19 @@ def row_splits(dataset: Dataset, selection: Selection, seed: int) -> RowSplits:
             coarsest = min(ids, key=counts.__getitem__)
             alone = -1 - np.arange(len(rows))
             codes = np.where(coarsest.codes < 0, alone, coarsest.codes)
-            return _by_groups(codes, repr(coarsest.name), seed)
+            roles = {each.name: each.role for each in dataset.groupings}
+            scheme: Scheme = "repeats" if roles.get(coarsest.name) == "replicates" else "groups"
+            return _by_groups(codes, repr(coarsest.name), seed, scheme)
     if series is None:
         return RowSplits(Splits.of(np.arange(len(rows)), seed))
     splits = Splits.in_time(series.times, seed)
     column = None if series.name is None else repr(series.name)
     blocks = counted(int(splits.groups.max()) + 1, "block")
-    return RowSplits(splits, f"{blocks} of time along {column or 'the rows'}", column)
+    units = f"{blocks} of time along {column or 'the rows'}"
+    return RowSplits(splits, "later" if column else "stretches", units, column)
 
 
-def _by_groups(codes: Rows, names: str, seed: int) -> RowSplits:
+def _by_groups(codes: Rows, names: str, seed: int, scheme: Scheme = "groups") -> RowSplits:
     groups, numbers = np.unique(codes, return_inverse=True)
     units = f"{counted(len(groups), 'group')} of {names}"
-    return RowSplits(Splits.of(numbers, seed), units, names)
+    return RowSplits(Splits.of(numbers, seed), scheme, units, names)

@@ -14,7 +14,6 @@ from occam.subsets.noise_models import (
 )
 from occam.subsets.survival_times import FLEXIBLE
 from occam.wording import counted, listed
-from selection.dataset.groups import REPLICATES
 from selection.dataset.records import Target
 from selection.features.result import scaled
 
@@ -53,8 +52,8 @@ def noise_name(noise: NoiseModel, robust: bool) -> str:
 
 def describe_order(series: Series) -> str:
     """Return what a series runs along, such as `date within each store`."""
-    group = series.within.name if series.within else None
-    within = f" within each {'set of ' * (group == REPLICATES)}{group}" if group else ""
+    groups = series.within
+    within = f" within each {groups.one_group or groups.name}" if groups else ""
     return f"{series.name or 'the rows'}{within}"
 
 

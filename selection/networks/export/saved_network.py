@@ -21,7 +21,14 @@ from occam.subsets.block_design import Array
 from selection.dataset.build import read_file
 from selection.dataset.spec import TableSpec
 from selection.kinds import NETWORK_MODEL
-from selection.model_inputs import Input, SavedDescription, description_of, open_rows, read_inputs
+from selection.model_inputs import (
+    Input,
+    SavedDescription,
+    description_of,
+    open_rows,
+    read_inputs,
+    reading_spec,
+)
 from selection.networks.export.onnx_graph import OnnxSession
 from selection.networks.inputs.array_examples import checked_inputs, is_npz, read_npz, reshaped
 from selection.networks.inputs.preprocessing import ExampleLayout
@@ -98,8 +105,7 @@ class NetworkModel:
         The options are the flags of `occam predict`.
         """
         about = self._about
-        options = {"sep": sep, "header": header, "sheet": sheet, "date_order": date_order}
-        spec = TableSpec.build({"data": "", **options})
+        spec = reading_spec(sep, header, sheet, date_order)
         rows = self._read(data, [copy] if isinstance(copy, str) else copy, spec)
         with np.errstate(all="ignore"):
             f, variances = (each.astype(np.float64) for each in self._session.run(rows.x))

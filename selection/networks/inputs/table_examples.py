@@ -18,7 +18,7 @@ from occam.record import Note
 from occam.result import Data
 from occam.wording import MAX_NAMED, counted, first_few, listed
 from selection.dataset.build import build_dataset
-from selection.dataset.duplicates import COPY, copies_note, duplicate_rows
+from selection.dataset.duplicate_rows import COPY, copies_note, duplicate_rows
 from selection.dataset.groups import given_groupings, held_out_units
 from selection.dataset.outliers import gross_errors, many_errors
 from selection.dataset.records import Dataset, Feature, Target, cells
