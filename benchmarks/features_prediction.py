@@ -15,7 +15,7 @@ from benchmarks.harness.measure import worker_pool
 from selection import EvidenceSelector
 
 FOLDS, FEW_PAIRS = 5, 10
-SIMULATED_ROWS, SIMULATED_COLUMNS, NEW_ROWS, SEEDS = 80, 500, 1000, 2
+SIMULATED_ROWS, SIMULATED_COLUMNS, NEW_ROWS, SEEDS = 80, 500, 1000, 5
 BLOCK, WITHIN = 20, 0.5  # columns that are correlated with each other, and how closely
 
 Split = tuple[pl.DataFrame, pl.DataFrame]
@@ -109,7 +109,7 @@ def concrete(run: Run) -> Findings:
 def narrow(run: Run) -> Findings:
     tables = {name: read(run.data) for name, read in real_tables.NARROW.items()}
     tables = run.size(tables, quick={"diabetes": tables["diabetes"][::5, -3:]})
-    halves = {name: _folds(table, 2)[:1] for name, table in tables.items()}
+    halves = {name: _folds(table, 2)[: run.size(2, quick=1)] for name, table in tables.items()}
     found, rows, ahead = _compared({"Occam": occam, "EBM": ebm}, halves), [], 0
     for name, table in tables.items():
         ours, theirs = found[name, "Occam"][0], found[name, "EBM"][0]

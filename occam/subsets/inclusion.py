@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from occam.subsets.block_design import Subset
+from occam.subsets.block_design import Array, Subset
 from occam.subsets.subset_evidence import SubsetScorer
 from occam.subsets.subset_sampler import Draws, sample_subsets
 from occam.subsets.subset_search import SubsetPosterior, SubsetPrior, stepwise_search
@@ -49,15 +49,33 @@ class SubsetSelection:
         evidence and prior. Each other subset has its share of the draws, so that it also stands for
         the many like it that the chains did not reach.
         """
-        visits = Counter(frozenset(np.flatnonzero(it).tolist()) for it in self.draws.members)
-        visits[self.best] += 1
-        total, leading = visits.total(), self.posterior.ranked()[:LEADING]
-        logs = np.array([self.posterior.log_posterior(each, each) for each in leading])
+        visits, (leading, logs) = self._visits, self._leading
+        total = visits.total()
         shares = np.exp(logs - np.logaddexp.reduce(logs)) * sum(visits[it] for it in leading)
         counts = {**visits, **dict(zip(leading, shares.tolist(), strict=True))}
         counts[self.best] = max(counts[self.best], NEGLIGIBLE)
         chances = ((subset, count / total) for subset, count in counts.items() if count > 0)
         return sorted(chances, key=lambda each: -each[1])
+
+    @property
+    def log_evidence(self) -> float:
+        """The log of the mean evidence over the prior on subsets.
+
+        It is the leading subsets' part of that mean, over their share of the draws.
+        """
+        visits, (leading, logs) = self._visits, self._leading
+        share = max(sum(visits[each] for each in leading), 1) / visits.total()
+        return float(np.logaddexp.reduce(logs) - np.log(share))
+
+    @cached_property
+    def _visits(self) -> Counter[Subset]:
+        drawn = (frozenset(np.flatnonzero(each).tolist()) for each in self.draws.members)
+        return Counter([*drawn, self.best])
+
+    @cached_property
+    def _leading(self) -> tuple[list[Subset], Array]:
+        leading = self.posterior.ranked()[:LEADING]
+        return leading, np.array([self.posterior.log_posterior(each, each) for each in leading])
 
     def bayes_factor(self, blocks: Subset) -> BayesFactor:
         """Return the Bayes factor for `blocks` together, given the rest of the best subset.

@@ -54,7 +54,7 @@ class Additive:
         """Return the best subset of the problem's features, with all that is reported about it."""
         with threads_for(problem):
             space, noise = self.choose_noise_and_pairs(problem, joint=self.smooth)
-            return selection_of(space, space.search(), noise, fine=self.smooth)
+            return selection_of(space, space.search(), noise, smooth=self.smooth)
 
     @contextmanager
     def subset_space(self, problem: FeatureProblem) -> Iterator[TermSpace]:
@@ -87,17 +87,17 @@ def selection_of(
     found: ColumnSelection,
     noise: ChosenNoise,
     model_type: type[AveragedModel] = AveragedModel,
-    fine: bool = False,
+    smooth: bool = False,
 ) -> Selection:
     """Return what is reported about a search of additive terms, whatever their bases.
 
-    With `fine`, predictions may gain a joint term at full resolution.
+    If `smooth`, predictions may gain a joint term at full resolution, and the dense model.
     """
     predictor: AveragedModel | None = None
     additions: list[Note] = []
     if space.problem.predicts:
         with progress.stage("Averaging over the subsets"):
-            predictor, additions = averaged_model(space, found, model_type, fine)
+            predictor, additions = averaged_model(space, found, model_type, smooth)
     names = [term.feature for term in space.mains]
     with progress.stage("Comparing the best subsets"):
         listed, notes = _listed_subsets(space, found)

@@ -10,6 +10,7 @@ from occam.subsets.inclusion import SubsetSelection
 from occam.wording import listed
 from selection.features.additive.averaged_model import AveragedModel
 from selection.features.additive.term_space import TermSpace
+from selection.features.dense_model import DenseModel, dense_model
 from selection.features.joint.fine_term import fine_term
 from selection.features.result import DROP
 
@@ -23,11 +24,16 @@ WORK = 4e9  # rows x weights^2 over all rivals, which is what fitting and predic
 
 
 def averaged_model(
-    space: TermSpace, found: SubsetSelection, model_type: type[AveragedModel], joint: bool
+    space: TermSpace, found: SubsetSelection, model_type: type[AveragedModel], smooth: bool
 ) -> tuple[AveragedModel, list[Note]]:
-    """Return the model that predicts new rows, with a note if it has a fine `joint` term."""
+    """Return the model that predicts new rows, with notes on what it has beside the subsets.
+
+    Only a `smooth` one may have a fine joint term, or be averaged with the dense model.
+    """
     chances, shared, notes = _without_idle_terms(space, found), frozenset[int](), []
-    if joint and (fine := fine_term(space, found.best)):
+    top = found.posterior.ranked()[0]
+    to_all = found.log_evidence - space.subsets.fit(top).log_evidence
+    if smooth and (fine := fine_term(space, found.best)):
         space, shared = fine.space, fine.block
         message = (
             f"Predictions add a fine joint term of {listed(map(repr, fine.term.features))}, which "
@@ -43,7 +49,23 @@ def averaged_model(
         if share:
             space.subsets.fit(subset, found.best | shared)
             models.append((space.model(subset), share / best))
+    space.subsets.fit(top | shared, found.best | shared)
+    if smooth and (dense := dense_model(space, top | shared, to_all)):
+        odds = dense.share / (1 - dense.share)
+        models.append((dense.model, odds * (1 + sum(each for _, each in models))))
+        notes.append(_dense_note(dense))
     return model_type.of(space.model(found.best | shared), models), notes
+
+
+def _dense_note(dense: DenseModel) -> Note:
+    gain = dense.log_bayes_factor
+    message = (
+        f"Predictions give {dense.share:.0%} of their weight to a dense model, in which all "
+        f"{len(dense.model.features):,} columns matter a little. Its evidence is {abs(gain):.1f} "
+        f"nats {'above' if gain > 0 else 'below'} that of all subsets together. It is used for "
+        "new rows that have every column. The effects and the held-out score lack it."
+    )
+    return Note(code="dense_model", message=message)
 
 
 def _without_idle_terms(space: TermSpace, found: SubsetSelection) -> dict[Subset, float]:

@@ -33,10 +33,12 @@ def subsets_of(kind):
 def test_sampling_agrees_with_enumeration(kind, most, forced):
     prior, forced, brute = BetaBinomial(COUNT, most), frozenset(forced), subsets_of(kind)
     allowed = [subset for subset in EVERY if forced <= subset]
-    chances = special.softmax([brute.fit(it).log_evidence + prior(it) for it in allowed])
+    logs = [brute.fit(it).log_evidence + prior(it) for it in allowed]
+    chances = special.softmax(logs)
     members = np.array([[at in subset for at in range(COUNT)] for subset in allowed])
 
     found = select_subset(subsets_of(kind), prior, forced)
+    assert found.log_evidence == pytest.approx(special.logsumexp(logs), abs=0.2)
     assert found.draws.converged
     assert found.draws.probabilities == pytest.approx(chances @ members, abs=0.06)
     assert found.draws.any_of([1, 2]) == pytest.approx(chances @ members[:, 1:3].any(1), abs=0.03)

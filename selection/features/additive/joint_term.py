@@ -29,6 +29,7 @@ AXIS_LEVELS = 24  # the commonest ones; the others lie at the origin
 FEW_ROWS = 2  # a level, or a blank, in no more rows than these says nothing of its own
 FARTHEST = 4.0  # deviations from the mean, so that no stray value has a landmark to itself
 BENDS = 10.0 ** np.arange(-3, 0.6, 0.5)  # where a logarithm turns straight, in shares of the range
+CHANCE_LIKENESS = 1.0  # over the rows: the correlation that a bend may gain on a normal sample
 OWN_WAVES = 4  # the cosines that, with a line, stand for a number's separate effect
 INDEPENDENT_ROWS, CENTRING_ROWS = 4096, 8192  # over which averages and means are taken
 LEAST_VARIANCE = 1e-8  # of a term whose features never vary together
@@ -54,10 +55,10 @@ class NumberAxis(_Axis):
     """Whether a second coordinate marks the missing values."""
 
     @classmethod
-    def fit(cls, name: str, values: Array) -> Self:
+    def fit(cls, name: str, values: Array, count: int = AXIS_KNOTS) -> Self:
         """Return the axis of these values: as they are, or with one tail or both drawn in."""
         present = np.sort(values[~np.isnan(values)])
-        knots = present[np.linspace(0, len(present) - 1, AXIS_KNOTS).round().astype(int)]
+        knots = present[np.linspace(0, len(present) - 1, count).round().astype(int)]
         unit = knots / (np.abs(knots).max() or 1.0)  # differences of huge values would overflow
         unit = (unit - unit[0]) / (np.ptp(unit) or 1.0)
         bends, middle = BENDS[:, None], unit - np.median(unit)
@@ -66,7 +67,8 @@ class NumberAxis(_Axis):
         )
         scales -= scales.mean(axis=1, keepdims=True)
         scales /= np.maximum(scales.std(axis=1, keepdims=True), np.finfo(float).tiny)
-        likeness = scales @ ndtri((np.arange(AXIS_KNOTS) + 0.5) / AXIS_KNOTS)
+        likeness = scales @ ndtri((np.arange(count) + 0.5) / count)
+        likeness[0] += CHANCE_LIKENESS * count / len(present)
         best = scales[likeness.round(6).argmax()].clip(-FARTHEST, FARTHEST)
         knots, places = np.unique(knots, return_index=True)
         blanks = len(values) - len(present) > FEW_ROWS
@@ -118,10 +120,11 @@ class LevelAxis(_Axis):
 Axis = Annotated[NumberAxis | LevelAxis, Field(discriminator="kind")]
 
 
-def axis_of(feature: Feature) -> Axis:
+def axis_of(feature: Feature, knots: int = AXIS_KNOTS) -> Axis:
     """Return the axis along which a feature enters the joint term."""
-    kind = NumberAxis if feature.codes is None else LevelAxis
-    return kind.fit(feature.name, cells(feature))
+    if feature.codes is None:
+        return NumberAxis.fit(feature.name, cells(feature), knots)
+    return LevelAxis.fit(feature.name, cells(feature))
 
 
 class JointInput(BaseModel):

@@ -24,6 +24,9 @@ from selection.features.result import scaled
 from selection.predictions import Prediction
 
 PREDICTED_ROWS = 2048  # at a time: the columns of all terms over them are held at once
+TOGETHER = (
+    "all columns together"  # the joint term beside a pooled one, whose names would fill a page
+)
 
 
 class AdditiveDescription(BaseModel):
@@ -186,9 +189,15 @@ class AdditiveModel:
     ) -> Iterator[tuple[tuple[str, ...], Array]]:
         """Yield the columns of each term and random effect, and what it adds to the baseline."""
         weights, start = self.weights.reshape(-1, self.description.outputs), 1
+        pooled = False
         for term in self.description.terms:
             basis = columns.of(term)
-            yield term.features, weights[start : (start := start + len(basis))].T @ basis
+            own = weights[start : (start := start + len(basis))]
+            if term.kind == "pooled":
+                pooled, effects = True, term.effects(columns.data, columns.rows, own)
+                yield from (((name,), values) for name, values in effects)
+            else:
+                yield (TOGETHER,) if pooled else term.features, own.T @ basis
         yield from self.group_effects(groups).items()
 
     def group_effects(self, groups: Columns) -> dict[tuple[str, ...], Array]:
@@ -213,7 +222,7 @@ class AdditiveModel:
         """
         about = self.description
         return sum(
-            variance * overshoots[name] ** 2
+            variance * overshoots[name] ** 2 / (len(term.axes) if term.kind == "pooled" else 1)
             for term, variance in zip(about.terms, about.term_variances, strict=True)
             for name in overshoots.keys() & term.features
         )

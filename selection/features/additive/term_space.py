@@ -20,7 +20,7 @@ from selection.dataset.records import cells
 from selection.features.additive.joint_term import JointTerm
 from selection.features.additive.predictor import AdditiveDescription, AdditiveModel
 from selection.features.additive.subset_parameters import AdditiveParameters
-from selection.features.additive.terms import MainTerm, PairTerm, Term, block_of, waves_for
+from selection.features.additive.terms import MainTerm, SharedTerm, Term, block_of, waves_for
 from selection.features.discoveries import ColumnSelection, search_subsets
 from selection.features.fitted_noise import FittedNoise, Scaling
 from selection.features.problem import FeatureProblem, task_of
@@ -94,7 +94,7 @@ class TermSpace:
         self,
         problem: FeatureProblem,
         mains: Sequence[MainTerm],
-        pairs: Sequence[PairTerm | JointTerm] = (),
+        pairs: Sequence[SharedTerm] = (),
         start: Subset = frozenset(),
         design: BlockDesign | None = None,
     ) -> None:
@@ -127,7 +127,7 @@ class TermSpace:
         problem = replace(self.problem, noise=noise, anchor=anchor)
         return TermSpace(problem, self.mains, self.pairs, start, self.design)
 
-    def with_pairs(self, pairs: Sequence[PairTerm | JointTerm], start: Subset) -> "TermSpace":
+    def with_pairs(self, pairs: Sequence[SharedTerm], start: Subset) -> "TermSpace":
         """Return the space of the same main terms and noise, with these pairs on offer."""
         built = {id(term): at for at, term in enumerate(self.terms)}
         terms: list[Term] = [*self.mains, *pairs]

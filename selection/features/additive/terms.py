@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from occam.subsets.block_design import CHUNK_ROWS, Array, Block
 from selection.dataset.records import Feature, cells
 from selection.features.additive.joint_term import JointTerm
+from selection.features.additive.pooled_term import PooledTerm
 
 YEAR = 365.2425  # days, on average in the Gregorian calendar
 KNOTS = 257  # of the map from a value to its rank
@@ -392,7 +393,9 @@ class PairTerm(BaseModel):
         return self.factors[0].novel(data, rows) | self.factors[1].novel(data, rows)
 
 
-Term = Annotated[MainTerm | PairTerm | JointTerm, Field(discriminator="kind")]
+SharedTerm = PairTerm | JointTerm | PooledTerm
+"""A term of several features."""
+Term = Annotated[MainTerm | SharedTerm, Field(discriminator="kind")]
 
 
 def block_of(term: Term, data: Columns) -> Block:

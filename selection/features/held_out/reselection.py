@@ -103,7 +103,7 @@ class TermReselection:
         effort = EFFORT * problem.effort
         draws = sample_subsets(posterior, best, problem.seed, effort, lambda share: None)
         found = SubsetSelection(posterior, best, draws)
-        return averaged_model(space, found, AveragedModel, joint=False)[0]
+        return averaged_model(space, found, AveragedModel, smooth=False)[0]
 
 
 def _near(posterior: SubsetPosterior, best: Subset) -> SubsetPosterior:
