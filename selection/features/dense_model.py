@@ -60,12 +60,14 @@ def dense_model(space: TermSpace, top: Subset, to_all: float) -> DenseModel | No
         return None
     offered, at = space.with_pairs([*space.pairs, *terms], frozenset()), len(space.terms)
     subsets = offered.subsets
+    subsets.fit_from(space.subsets.fit(top).settings)
+    subsets.retune(top)
     subset: Subset = frozenset({at})
     if len(terms) > 1 and subsets.scan(subset, [at + 1])[0] > 0:
         subsets.fit(subset | {at + 1}, subset)
         subset |= {at + 1}
-    gain = subsets.fit(subset).log_evidence - space.subsets.fit(top).log_evidence - to_all
-    share = stacked_share(subsets.leave_one_out(subset) - space.subsets.leave_one_out(top), gain)
+    gain = subsets.fit(subset).log_evidence - subsets.fit(top).log_evidence - to_all
+    share = stacked_share(subsets.leave_one_out(subset) - subsets.leave_one_out(top), gain)
     if share < LEAST_SHARE:
         return None
     return DenseModel(offered.model(subset), gain, min(share, 1 - LEAST_SHARE))
