@@ -36,7 +36,8 @@ STORED_LOADINGS = 2**20  # they are text
 KNOTS = 33  # of a number's axis, of which a wide table stores thousands
 JOINT_COLUMNS = 64  # in more dimensions, a smooth function is all but a sum of lines
 LANDMARKS, LEAST_LANDMARKS = 256, 48
-LEAST_SHARE = 0.1  # less is not worth asking new rows for every column. The subsets keep as much
+WORTHWHILE = 0.5  # nats that the mixture must gain, or it would ask for every column in vain
+MOST_SHARE = 0.9  # the subsets keep the rest, for the rows on which the dense model goes wrong
 SHARES = np.linspace(0, 1, 101)
 
 
@@ -52,7 +53,7 @@ class DenseModel:
 
 
 def dense_model(space: TermSpace, top: Subset, to_all: float) -> DenseModel | None:
-    """Return the dense model, unless it earns next to no weight or costs too much.
+    """Return the dense model, unless it adds next to nothing or costs too much.
 
     `top` is the most probable subset, and `to_all` turns its log evidence into that of them all.
     """
@@ -67,21 +68,21 @@ def dense_model(space: TermSpace, top: Subset, to_all: float) -> DenseModel | No
         subsets.fit(subset | {at + 1}, subset)
         subset |= {at + 1}
     gain = subsets.fit(subset).log_evidence - subsets.fit(top).log_evidence - to_all
-    share = stacked_share(subsets.leave_one_out(subset) - subsets.leave_one_out(top), gain)
-    if share < LEAST_SHARE:
+    share, worth = stacking(subsets.leave_one_out(subset) - subsets.leave_one_out(top), gain)
+    if worth < WORTHWHILE:
         return None
-    return DenseModel(offered.model(subset), gain, min(share, 1 - LEAST_SHARE))
+    return DenseModel(offered.model(subset), gain, min(share, MOST_SHARE))
 
 
-def stacked_share(gains: Array, total: float) -> float:
-    """Return the weight w that maximises the sum of log(w exp(d) + 1 - w) over the rows.
+def stacking(gains: Array, total: float) -> tuple[float, float]:
+    """Return the weight w that maximises the sum of log(w exp(d) + 1 - w) over the rows, and that sum.
 
     The d are the `gains` of one model over another in log density, shifted to add up to `total`.
     """
     gains = gains + (total - gains.sum()) / len(gains)
     with np.errstate(divide="ignore"):
         scores = [np.logaddexp(np.log(it) + gains, np.log1p(-it)).sum() for it in SHARES]
-    return float(SHARES[np.argmax(scores)])
+    return float(SHARES[np.argmax(scores)]), float(max(scores))
 
 
 def _terms(space: TermSpace) -> list[PooledTerm | JointTerm] | None:

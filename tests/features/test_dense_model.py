@@ -12,7 +12,7 @@ import selection
 from selection import select_features
 from selection.features.additive.joint_term import NumberAxis
 from selection.features.additive.pooled_term import VARIANCE, PooledTerm
-from selection.features.dense_model import stacked_share
+from selection.features.dense_model import stacking
 
 
 def saved(table, folder, **options):
@@ -49,7 +49,7 @@ def test_the_share_is_that_of_the_best_mixture(total):
     gains = np.random.default_rng(0).normal(size=300) / 3
     ratios = np.exp(gains - gains.mean() + total / 300)
     best = minimize_scalar(lambda w: -np.log(w * ratios + 1 - w).sum(), bounds=(0, 1))
-    assert stacked_share(gains + 5, total) == pytest.approx(best.x, abs=0.01)
+    assert stacking(gains + 5, total) == pytest.approx((best.x, -best.fun), abs=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -127,3 +127,10 @@ def test_it_helps_with_every_target_beside_levels_and_blanks(tmp_path, target):
 
     assert has_dense(result)
     assert agreement(new) > max(0.65, agreement(new[[*result.selected, "y"]]))
+
+
+def test_both_sides_pay_for_the_parameters_of_the_noise(tmp_path):
+    """Ten thresholds cost some 15 nats, which would hand the dense model all the weight."""
+    x, _, random = many_small_effects(500, 12)
+    grades = np.digitize(2 * x[:, 0] + random.logistic(size=500), np.linspace(-4, 4, 10))
+    assert not has_dense(saved(pl.DataFrame(x).with_columns(y=grades), tmp_path, task="ordinal")[0])
