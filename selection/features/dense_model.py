@@ -75,9 +75,9 @@ def dense_model(space: TermSpace, top: Subset, to_all: float) -> DenseModel | No
 
 
 def stacking(gains: Array, total: float) -> tuple[float, float]:
-    """Return the weight w that maximises the sum of log(w exp(d) + 1 - w) over the rows, and that sum.
+    """Return the weight w that maximises the sum of log(w exp(d) + 1 - w), and that sum.
 
-    The d are the `gains` of one model over another in log density, shifted to add up to `total`.
+    The d are one model's `gains` in log density over another, by row, shifted to sum to `total`.
     """
     gains = gains + (total - gains.sum()) / len(gains)
     with np.errstate(divide="ignore"):

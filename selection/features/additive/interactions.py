@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from occam.subsets.block_design import Array, Subset
 from occam.subsets.subset_search import REFIT_MARGIN
 from selection.dataset.records import Feature
-from selection.features.additive.joint_term import JointTerm
 from selection.features.additive.term_space import TermSpace, main_waves, pair_prior
 from selection.features.additive.terms import (
     PAIR_WAVES,
@@ -153,7 +152,7 @@ class _Budget:
 
     work: float
 
-    def allows(self, space: TermSpace, subset: Subset, pair: PairTerm | JointTerm) -> bool:
+    def allows(self, space: TermSpace, subset: Subset, pair: SharedTerm) -> bool:
         """Return whether `subset` may gain `pair`. A first pair of two curves always may."""
         width: int = pair.shapes().shape[1]
         if max(subset, default=0) < len(space.mains) and width <= (2 + PAIR_WAVES) ** 2:
