@@ -61,6 +61,9 @@ def write_inputs():
     _houses(rng, 5).with_columns(unseen, between).write_csv("new-houses.csv")
     _reviews(rng, 60).write_csv("reviews.csv")
     _reviews(rng, 4).write_csv("new-reviews.csv")
+    _trial(np.random.default_rng(1), 120).write_csv("trial.csv")
+    beyond = pl.Series("a", [0.5, None, 9.0])
+    _trial(np.random.default_rng(2), 3).with_columns(beyond).write_csv("new-trial.csv")
     np.savez("images.npz", **_images(rng, 40))
     np.savez("new-images.npz", **_images(rng, 3))
     texts = {"tiny.conllu": _treebank(rng, 16), "new.conllu": _treebank(rng, 2)}
@@ -72,7 +75,7 @@ def write_inputs():
 def _houses(rng, n):
     """Its dates are long and fine enough for a weekday, a season and an hour."""
     hours = rng.integers(0, 20_000, n)
-    size, city = rng.integers(0, 9, n) / 2, rng.integers(0, 3, n)  # few sizes, so few knots
+    size, city = rng.integers(0, 5, n) * 1.0, rng.integers(0, 3, n)  # few sizes, so few knots
     worth = hours / 10_000 + np.sin(2 * size) + size * (city - 1)
     noisy = worth + rng.normal(0, 0.5, (2, n))
     return pl.DataFrame(
@@ -84,6 +87,25 @@ def _houses(rng, n):
             "sold": np.where(noisy[0] > 1, "yes", "no"),
             "grade": np.array(["low", "middle", "high"])[np.digitize(noisy[1], [0, 2])],
             "visits": rng.poisson(np.exp(worth / 2)),
+        }
+    )
+
+
+def _trial(rng, n):
+    """Three doses, of which the first has a stand-in, and a target of each further kind."""
+    a, (b, c) = rng.integers(-1, 2, n), rng.choice([-1, 1], (2, n))  # so few landmarks
+    return pl.DataFrame(
+        {
+            "a": a,
+            "twin": np.where(np.arange(n) % 30, a, b),
+            "b": b,
+            "c": c,
+            "months": (10 * np.exp(a / 2) * rng.weibull(2, n)).round(1) + 0.1,
+            "dead": rng.binomial(1, 0.8, n),
+            "pain": np.array(["none", "mild", "severe"])[
+                np.digitize(a + rng.logistic(size=n), [-1, 1])
+            ],
+            "yield": (3 * a * b * c + rng.normal(0, 0.3, n)).round(1),
         }
     )
 

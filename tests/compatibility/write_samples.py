@@ -36,14 +36,23 @@ def _houses(target, *unused):
     return f"houses.csv --target {target} {others}"
 
 
+def _trial(*used):
+    unused = {"twin", "b", "c", "months", "dead", "pain", "yield"}.difference(used)
+    return f"trial.csv --target {used[0]} {' '.join(f'--exclude {it}' for it in sorted(unused))}"
+
+
 MODELS = {
     "additive": f"select features {_houses('price', 'day')} --interactions 1",
     "linear": f"select features {_houses('grade', 'day')} --family linear",
-    "counts": f"select features {_houses('visits')} --family linear --task poisson --keep day",
+    "counts": f"select features {_houses('visits')} --family linear --task poisson --keep day "
+    "--max-features 1",
     "grouped": f"select features {_houses('price', 'day')} --family linear --group-by city "
     "--noise asinh",
-    "nam": f"select features {_houses('sold', 'day')} --family nam",
+    "nam": f"select features {_houses('sold', 'day')} --family nam --interactions 0 --keep size",
     "mlp": f"select features {_houses('price', 'day', 'city')} --family mlp --keep size",
+    "survival": f"select features {_trial('months', 'dead')} --event dead --noise flexible-hazard",
+    "averaged-grades": f"select features {_trial('pain', 'twin')} --family linear --task ordinal",
+    "joint": f"select features {_trial('yield', 'b', 'c')}",
     "network": f"select model {_houses('grade')} --model mlp:4 {_BRIEFLY} --checkpoint checkpoint",
     "process": f"select model {_houses('price')} --model gp --max-examples 30",
     "pruned": "select prune images.npz --model cnn:2 --sparsity 0.5 --epochs 20",
@@ -59,6 +68,7 @@ MODELS = {
 }
 _NEW_ROWS = {
     "houses.csv": "new-houses.csv",
+    "trial.csv": "new-trial.csv",
     "images.npz": "new-images.npz",
     "reviews.csv": "new-reviews.csv",
     "tiny.conllu": "new.conllu",
