@@ -19,6 +19,7 @@ from selection.features.additive.terms import (
     Columns,
     MainTerm,
     PairTerm,
+    SharedTerm,
     SmoothCurve,
     factor_of,
 )
