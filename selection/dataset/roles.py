@@ -202,7 +202,8 @@ def is_identifier_name(name: list[str]) -> bool:
     """Return whether the words of a name are those of a code, such as `zip` or `order id`."""
     if not name or not _COUNT.isdisjoint(name):
         return False
-    return name[-1] in _IDENTIFIER or name[0] == "id" or bool(_JOINED_ID.fullmatch(name[-1]))
+    joined = _JOINED_ID.fullmatch(name[-1]) or _JOINED_SUBJECT.fullmatch(name[-1])
+    return name[-1] in _IDENTIFIER | _ID or name[0] == "id" or bool(joined)
 
 
 def names_subjects(name: str) -> bool:

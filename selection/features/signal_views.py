@@ -48,6 +48,8 @@ def signal_blocks(findings: Findings) -> Iterator[Block]:
     if findings.false_discoveries is None:  # a result of release 0.1.0 has groups, and no sets
         legend = "The columns of a group can stand in for each other."
     muted = frozenset(range(len(sets), len(rows)) if sets else ())
+    if not any(related for _, _, related, _ in rows):
+        columns, rows = [*columns[:2], columns[3]], [[*row[:2], row[3]] for row in rows]
     yield PageOnly([TextTable(columns, rows, muted=muted, legend=[legend])])
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"{counted(len(lines) - _MAX_LINES, 'more group')}: --json has all."]

@@ -15,6 +15,8 @@ SMALL = RNG.integers(1, 6, N)
         ("instant", np.arange(N), "identifier", "row numbers"),
         ("n", RNG.permutation(N) + 1000, "identifier", "row numbers"),
         ("id", CODES, "identifier", "a different code"),
+        ("pid", CODES, "identifier", "a different code"),
+        ("USUBJID", CODES, "identifier", "a different code"),
         ("PatientID", CODES, "identifier", "a different code"),
         ("account", CODES + 10**10, "identifier", "a different code"),
         ("ref", [f"K-{each}" for each in CODES], "identifier", "a different code"),

@@ -34,6 +34,19 @@ def test_a_small_dip_among_crowded_rows_does_not_outweigh_a_long_rise():
     assert curve_words(x, heights) == "rises from a dip near 20"
 
 
+def test_a_dip_at_the_edge_of_the_axis_does_not_outweigh_a_greater_rise():
+    x = np.linspace(0, 1, 101)
+    assert curve_words(x, np.interp(x, [0, 0.15, 1], [0.55, 0, 1])) == "rises from a dip near 0.15"
+    assert curve_words(x, np.interp(x, [0, 0.45, 1], [0.55, 0, 1])) == "dips near 0.45"
+
+
+def test_a_credible_tail_that_takes_back_most_of_a_rise_is_named():
+    x = np.r_[np.linspace(0, 0.8, 99), 0.9, 1]
+    heights = np.interp(x, [0, 0.8, 1], [0, 1, 0.2])
+    assert curve_words(x, heights, margins=np.full(101, 0.2)) == "peaks near 0.8"
+    assert curve_words(x, heights, margins=np.full(101, 1.0)) == "rises steadily"
+
+
 @pytest.mark.parametrize(("margin", "words"), [(1.0, "rises late"), (20.0, "falls steadily")])
 def test_a_tail_that_fills_the_plot_counts_only_if_it_is_credible(margin, words):
     x = np.r_[np.linspace(0, 1, 99), 1.2, 1.5]

@@ -16,6 +16,8 @@ TURN = 0.06  # the share that a turning point must add to be mentioned, or CLOSE
 MOSTLY = 0.6  # the share that a rise or a fall must explain for the curve not to be wavy
 SLIGHT = 0.2  # of a curve's range: a turn whose shorter side moves less is not mentioned
 BALANCED = 0.4  # the shorter side over the longer, below which the longer one is named first
+NARROW, NARROW_BALANCED = 0.25, 0.7  # the same, where the shorter side has so little of the axis
+TURNING_TAIL = 0.5  # of the rest's range: a tail that turns back need not dwarf it to be seen
 STRAIGHT = 0.99  # the correlation with x from which a curve is called a line
 LOPSIDED = 0.2  # the share of a rise that is left to one half of the range
 SWING = 0.3  # the share of a curve's range that it must move on both sides of a turn
@@ -51,22 +53,29 @@ def curve_words(x: Array, heights: Array, dates: bool = False, margins: Array | 
     before, after = (float(np.ptp(each)) for each in (heights[: top + 1], heights[top:]))
     is_hump = share > CLOSE and share - steady >= min(TURN, CLOSE * (1 - steady))
     if is_hump and min(before, after) >= SLIGHT * np.ptp(heights):
-        return _hump_words(hump, before, after, place(top))
+        return _hump_words(hump, before, after, (x[top] - x[0]) / np.ptp(x), place(top))
     if steady > CLOSE:
         return trend + _pace(x, upwards)
     return f"mostly {trend}" if steady > MOSTLY else "wavy"
 
 
 def _telling_part(x: Array, heights: Array, margins: Array | None) -> slice:
-    """Return the curve without its tails, unless one is credible and dwarfs the rest."""
+    """Return the curve without its tails, unless one is credible and large beside the rest."""
     first, last = int(TAIL * len(x)), len(x) - 1 - int(TAIL * len(x))
     if x[first] == x[last]:
         return slice(None)
     if margins is not None:
-        bulk = np.ptp(heights[first : last + 1])
+        bulk = heights[first : last + 1]
+
+        def counts(end: int, cut: int) -> bool:
+            step = heights[end] - heights[cut]
+            turns_back = step * (heights[cut] - bulk.mean()) < 0
+            return bool(
+                abs(step) > max(np.ptp(bulk) * (TURNING_TAIL if turns_back else 1), margins[end])
+            )
+
         first, last = (
-            end if abs(heights[end] - heights[cut]) > max(bulk, margins[end]) else cut
-            for end, cut in ((0, first), (len(x) - 1, last))
+            end if counts(end, cut) else cut for end, cut in ((0, first), (len(x) - 1, last))
         )
     return slice(first, last + 1)
 
@@ -83,9 +92,13 @@ def _by_rows_and_width(x: Array, heights: Array) -> tuple[Array, Array]:
     return np.interp(even, shares, x), np.interp(even, shares, heights)
 
 
-def _hump_words(hump: str, before: float, after: float, place: str) -> str:
-    """Return the words for one peak or dip, given how far the curve moves on either side."""
-    if min(before, after) >= BALANCED * max(before, after):
+def _hump_words(hump: str, before: float, after: float, left: float, place: str) -> str:
+    """Return the words for one peak or dip, given how far the curve moves on either side.
+
+    `left` is the share of the axis that lies before it.
+    """
+    is_narrow = (left if before < after else 1 - left) < NARROW
+    if min(before, after) >= (NARROW_BALANCED if is_narrow else BALANCED) * max(before, after):
         return f"{hump}s near {place}"
     trend = "rises" if (before > after) == (hump == "peak") else "falls"
     return f"{trend} {'to' if before > after else 'from'} a {hump} near {place}"
