@@ -34,7 +34,7 @@ _KERNEL_COPIES = 4  # the kernel, its factor, and that in the probe's own order 
 _MANY_OUTPUTS = 100_000  # examples x outputs at which half the Lanczos vectors err by under 1%
 _MANY_CLASSES = 32  # Lanczos has no error on intercepts alone, and from here on it is faster
 _FITS_A_TASK = 6  # its poolings and scales, its folds, or the priors that it tries at once
-_NOISE_START = 1.0  # the first precision tried on random vectors, whose best prior is strong
+_NOISE_START = 10.0  # the first precision tried on random vectors, whose best prior is strong
 
 
 _RANDOM_STREAM = 0x0CCA  # keeps the baseline apart from vectors that a user drew from the same seed

@@ -44,6 +44,11 @@ class Curvature(ABC):
         """Return `count` draws from N(0, (G + D)^-1)."""
 
     @property
+    def rough_effective_parameters(self) -> float:
+        """`effective_parameters` to a few per cent, with an error that nearby modes share."""
+        return self.effective_parameters
+
+    @property
     def stderr(self) -> float:
         """The standard error of `log_det`, which is zero unless that is estimated at random."""
         return 0.0

@@ -1,8 +1,11 @@
 """Matrix products, by whichever of oneDNN, NumPy and torch is fastest at them."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from jaxtyping import Float
+from threadpoolctl import threadpool_info
 from torch import Tensor
 
 from occam.laplace.lockstep import is_stacked
@@ -30,7 +33,7 @@ def product(a: Float[Tensor, "m k"], b: Float[Tensor, "k n"]) -> Float[Tensor, "
     """
     if _suits_onednn(a, b):
         return _by_onednn(a, b).contiguous()
-    if not _suits_numpy(a, b):
+    if not suits_openblas(a, b):
         return a @ b
     rows = len(a)
     if _KERNEL_ROWS // 2 < rows < _FEW_ROWS and rows % _KERNEL_ROWS:
@@ -45,8 +48,8 @@ def lower_product(a: Float[Tensor, "m k"]) -> Float[Tensor, "m m"]:
     The rest of it is finite. It is fastest where `a` is stored row by row.
     """
     size = max(_LEAST_BLOCK, -(-len(a) // _GRAM_BLOCKS))
-    is_by_onednn = _suits_onednn(a, a.T) and a.is_contiguous()
-    if _suits_numpy(a, a.T) and not is_by_onednn:
+    is_by_onednn = _suits_onednn(a, a.T) and a.is_contiguous() and not _openblas_has_avx512()
+    if suits_openblas(a, a.T) and not is_by_onednn:
         with np.errstate(all="ignore"):  # NumPy sees that the two factors are one array
             return torch.from_numpy(a.numpy() @ a.numpy().T)
     if len(a) <= size or not a.is_cpu:
@@ -65,6 +68,13 @@ def affine(
     if len(matrix) > _FEW_ROWS or _suits_onednn(x, matrix.T):
         return product(x, matrix.T).add_(bias)
     return product(matrix, x.T).T.contiguous().add_(bias)
+
+
+@cache
+def _openblas_has_avx512() -> bool:
+    """Its symmetric product then beats oneDNN's general one. The environment can forbid it."""
+    kernels = {each.get("architecture") for each in threadpool_info()}
+    return not kernels.isdisjoint({"SkylakeX", "Cooperlake", "SapphireRapids"})
 
 
 def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
@@ -92,7 +102,8 @@ def _suits_onednn(a: Tensor, b: Tensor) -> bool:
     )
 
 
-def _suits_numpy(a: Tensor, b: Tensor) -> bool:
+def suits_openblas(a: Tensor, b: Tensor) -> bool:
+    """Return whether NumPy or SciPy can work on these matrices' memory, and are worth calling."""
     return (
         len(a) * b.numel() >= _SMALL
         and a.dtype in (torch.float32, torch.float64)

@@ -68,12 +68,14 @@ class NpzArray:
 
     path: Path
     name: str
+    is_checked: bool = False
+    """Whether this job has already read it whole, and found its checksum right."""
 
     def load(self) -> NDArray[Any]:
         """Return the array. Nothing is unpickled."""
         try:
             with zipfile.ZipFile(self.path) as archive:
-                return read_member(archive, f"{self.name}.npy")
+                return read_member(archive, f"{self.name}.npy", self.is_checked)
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             if "allow_pickle" in str(error):
                 raise InputError(
@@ -127,7 +129,8 @@ def read_npz(path: Path, spec: RepresentationSpec, journal: Journal) -> NpzConte
             digest.update(repr((name, vectors.shape, vectors.dtype.str)).encode())
             digest.update(np.ascontiguousarray(vectors).data)
             width, control = vectors.shape[1], controls.get(name)
-            representations.append(Representation(name, None, width, stored, control=control))
+            checked = NpzArray(path, name, is_checked=True)
+            representations.append(Representation(name, None, width, checked, control=control))
     representations = _with_poolings(representations, about.arrays)
     representations = [_as_asked(each, spec.sentence_pooling, path) for each in representations]
     if all(each.control for each in representations):

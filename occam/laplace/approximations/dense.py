@@ -16,9 +16,10 @@ from occam.errors import OccamError
 from occam.laplace.caching import cached_property
 from occam.laplace.curvature import Curvature
 from occam.laplace.groups import CoupledRoot
-from occam.laplace.lockstep import batched, is_stacked, number
+from occam.laplace.lockstep import number
 from occam.laplace.model import Mode
 from occam.laplace.prior import WeightVectors
+from occam.laplace.triangles import factorise
 
 CHUNK_VALUES = 1024
 """The outputs whose Jacobian, or whose rows of the kernel, are held at a time."""
@@ -257,27 +258,13 @@ def needs_float64(whitened: Float[Tensor, "m m"], dtype: torch.dtype) -> bool:
 
 def cholesky_in_place(lower: Float[Tensor, "*b m m"]) -> Float[Tensor, "*b m m"]:
     """Return the factor of I + `lower`, which may be overwritten with it."""
-    factor, status = _factorised(lower)
+    factor, status = factorise(lower)
     if number(status):
         raise IllConditionedError(
             "The curvature is too ill-conditioned to factorise in float64. "
             "Scale the inputs, or use a larger prior precision."
         )
     return factor
-
-
-@batched
-def _factorised(lower: Float[Tensor, "*b m m"]) -> tuple[Float[Tensor, "*b m m"], Tensor]:
-    """The matrix's transpose is in LAPACK's order, so no copy is made, unless it is of a stack."""
-    if is_stacked():
-        lower = lower.clone()
-    lower.diagonal(dim1=-2, dim2=-1).add_(1)
-    if is_stacked():
-        factor, status = torch.linalg.cholesky_ex(lower)
-        return factor, status.any()
-    status = torch.empty(lower.shape[:-2], dtype=torch.int32, device=lower.device)
-    torch.linalg.cholesky_ex(lower.mT, upper=True, out=(lower.mT, status))
-    return lower, status.any()
 
 
 def log_det_of(factor: Float[Tensor, "*b m m"]) -> float:

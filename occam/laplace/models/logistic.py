@@ -5,8 +5,10 @@ factor then serves three ends: it gives the determinant, it preconditions the so
 prior, and it preconditions the refits without each fold. No principal axes are needed.
 """
 
+import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.typing import NDArray
 from torch import Tensor
 
 from occam.laplace.approximations.dense import (
@@ -18,16 +20,17 @@ from occam.laplace.approximations.dense import (
 from occam.laplace.caching import cached_property
 from occam.laplace.curvature import Curvature
 from occam.laplace.groups import CoupledRoot
-from occam.laplace.likelihoods import HessianRoot, identity
-from occam.laplace.lockstep import batched, is_stacked, number
+from occam.laplace.likelihoods import HessianRoot
+from occam.laplace.lockstep import batched, is_stacked, number, upload
 from occam.laplace.matmul import lower_product, product
 from occam.laplace.model import Effort, Mode, Preconditioner
 from occam.laplace.prior import Weights, WeightVectors
 from occam.laplace.solver import lbfgs
+from occam.laplace.triangles import trace_of_inverse
 
 _APPROACH_STEPS, _APPROACH_NATS = 15, 0.1  # a factor from further away would soon be out of date
 _STEPS_A_FACTOR = 20  # a solver that needs more is better off with a new factor
-_SMALL_TRIANGLE = 128
+_TRACE_VECTORS = 16  # they count 200 effective parameters to about 2%
 _CHUNK_ELEMENTS = 2**22  # of the weighted inputs that are held at a time
 
 
@@ -66,7 +69,14 @@ class LogisticCurvature(Curvature):
     @cached_property
     def effective_parameters(self) -> float:
         factor, *_ = self._factored
-        return max(0.0, len(factor) - number(_trace_of_inverse(factor)))
+        return max(0.0, len(factor) - number(trace_of_inverse(factor)))
+
+    @property
+    def rough_effective_parameters(self) -> float:
+        """Hutchinson's estimate, which spares inverting the factor."""
+        factor, *_ = self._factored
+        bits = np.random.default_rng(0).integers(2, size=(len(factor), _TRACE_VECTORS))
+        return max(0.0, len(factor) - number(_sampled_trace(factor, 2.0 * bits - 1)))
 
     def solve(self, vectors: WeightVectors) -> WeightVectors:
         factor, x, root, variance = self._factored
@@ -142,21 +152,13 @@ def _in_function_space(gram: Tensor, root: HessianRoot, weight: float, bias: flo
 
 
 @batched
-def _trace_of_inverse(factor: Float[Tensor, "m m"]) -> Float[Tensor, ""]:
-    return _inverse(factor).pow_(2).sum(1).double().sum()
-
-
-def _inverse(factor: Float[Tensor, "m m"]) -> Float[Tensor, "m m"]:
-    """Return the inverse of a lower triangle by halves, so that products do nearly all the work."""
-    size, half = len(factor), len(factor) // 2
-    if size <= _SMALL_TRIANGLE or not factor.is_cpu:
-        inverse: Tensor = torch.linalg.solve_triangular(factor, identity(size, factor), upper=False)
-        return inverse
-    first, second = _inverse(factor[:half, :half]), _inverse(factor[half:, half:])
-    inverse = factor.new_zeros(size, size)
-    inverse[:half, :half], inverse[half:, half:] = first, second
-    inverse[half:, :half] = product(second, product(factor[half:, :half].neg(), first))
-    return inverse
+def _sampled_trace(factor: Float[Tensor, "m m"], signs: NDArray[np.float64]) -> Float[Tensor, ""]:
+    """Return the mean of z' (L L')^-1 z over the columns z of `signs`."""
+    half = torch.linalg.solve_triangular(
+        factor, upload(torch.as_tensor(signs), factor), upper=False
+    )
+    total: Tensor = half.double().square().sum() / signs.shape[1]
+    return total
 
 
 def _solve(factor: Float[Tensor, "m m"], vectors: Float[Tensor, "k m"]) -> Float[Tensor, "k m"]:

@@ -29,7 +29,7 @@ _SHORTEST_CLIMB, _LONGEST_CLIMB = 0.2, 1.3  # in steps
 # measured how fast its logit grows, that is taken as usual, and at its most to bound the gain.
 _FIRST_SHARES, _USUAL_DRIFT, _MOST_DRIFT = (0.23, 0.36), 0.25, 0.6
 _USUAL_RATE, _LEAST_RATE = 0.5, 0.03  # at which the log ratio of the two slopes falls
-_BOUND_TOLERANCES = 3  # that the bound may reach, since it is seldom met
+_BOUND_TOLERANCES = 2.5  # that the bound may reach, since it is seldom met
 
 
 @dataclass(frozen=True)

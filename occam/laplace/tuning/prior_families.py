@@ -42,7 +42,7 @@ _BIAS_RANGE = (1e-4, 1e4)
 FIRST_NOISE, _MOST_NOISE = 0.5, 2.0  # as shares of the labels' deviation
 _TOUCHING = 1e-6  # in log precision: so near a boundary is on it
 _MAX_RESCALING = 5.0  # in log precision, of a prior and the noise together
-_CLIMB_NATS = 0.1  # that are not worth one more determinant of a large problem
+_CLIMB_NATS = 0.2  # that are not worth one more determinant of a large problem
 CLIMB_OPERATIONS = 2e8  # of a determinant. Under this, a bracket costs next to nothing
 
 

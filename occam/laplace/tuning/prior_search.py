@@ -126,7 +126,7 @@ class PriorSearch:
         scored = mode if self._approximation.is_full else self.coordinates.restore(mode)
         curvature = self._approximation.at(scored)
         terms = mode.log_posterior, -curvature.log_det / 2
-        effective = curvature.effective_parameters if self.space.climbs else None
+        effective = curvature.rough_effective_parameters if self.space.climbs else None
         objective = sum(terms) + self.space.log_hyperprior(point, mode)
         if self.visits:  # only the latest keeps its factor
             self.visits[-1] = replace(self.visits[-1], mode=self.visits[-1].mode.moved())
