@@ -112,6 +112,17 @@ def one_thread() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def own_kernels() -> Iterator[None]:
+    """For the processes that are started meanwhile: OpenBLAS uses all that the processor has.
+
+    Naming an older processor can halve NumPy's rate, and would weaken the peers more than Occam.
+    """
+    with patch.dict(os.environ):
+        os.environ.pop("OPENBLAS_CORETYPE", None)
+        yield
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 

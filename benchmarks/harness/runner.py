@@ -10,7 +10,7 @@ from subprocess import CalledProcessError
 
 from benchmarks.harness.benchmark import Benchmark, Run
 from benchmarks.harness.findings import markdown
-from benchmarks.harness.measure import empty_cache, in_fresh_process, one_thread
+from benchmarks.harness.measure import empty_cache, in_fresh_process, one_thread, own_kernels
 from benchmarks.harness.stamp import stamp
 from occam.wording import listed
 
@@ -48,6 +48,7 @@ def _attempt(benchmark: Benchmark, data: Path, quick: bool) -> str | None:
     try:
         with (
             tempfile.TemporaryDirectory() as scratch,
+            own_kernels(),
             one_thread() if benchmark.one_thread else nullcontext(),
         ):
             done = in_fresh_process(benchmark.findings, Run(data, Path(scratch), quick))

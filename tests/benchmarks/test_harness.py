@@ -24,6 +24,9 @@ def fine(run):
     yield Table(["Size", "Threads"], [[run.size(100, quick=1), os.environ.get("MKL_NUM_THREADS")]])
     yield at_least("Gain", 3, 2, "x")
 
+def kernels(run):
+    yield os.environ.get("OPENBLAS_CORETYPE", "Its own kernels.")
+
 def broken(run):
     yield "Half an answer."
     raise ValueError("no good")
@@ -113,6 +116,12 @@ def test_a_quick_run_only_prints(page, tmp_path, monkeypatch, capsys):
     assert page.read_bytes() == before
     assert command.main([str(tmp_path), "first"]) == 0
     assert page.read_bytes() != before
+
+
+def test_no_peer_is_held_to_an_older_processor(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    run_all([Benchmark("first", "toys:kernels", "The first")], tmp_path, False, writer(page))
+    assert "Its own kernels." in page.read_text()
 
 
 def test_peak_memory_is_the_commands_own():
