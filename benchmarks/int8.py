@@ -33,6 +33,8 @@ def speed(run: Run) -> Findings:
         rows.append([", ".join(engine), f"{seconds:.1f}", f"{base / seconds:.2f}x", *extra])
     title = f"Backend, on {len(exact):,} words"
     yield Table([title, "Seconds", "Speed", "Error at the last layer", "Export, once"], rows)
+    if ENGINES[1] in runs:
+        yield at_least("`--backend onnx`, against torch", base / runs[ENGINES[1]][0], 1, "x", 2)
     yield at_least("int8, against torch", base / runs[ENGINES[-1]][0], 1.5, "x", 2)
 
 

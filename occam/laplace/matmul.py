@@ -1,5 +1,7 @@
 """Matrix products, by whichever of oneDNN, NumPy and torch is fastest at them."""
 
+import threading
+from collections.abc import Hashable
 from functools import cache
 
 import numpy as np
@@ -14,6 +16,7 @@ _KERNEL_ROWS = 8  # OpenBLAS multiplies 16 rows in two thirds of the time that i
 _FEW_ROWS = 64
 _SMALL = 2**16  # multiply-adds that take less time than handing them to NumPy
 _SMALL_FOR_ONEDNN = 2**22  # and than compiling a kernel, which oneDNN does for each new shape
+_PACKED_ROWS = 1024  # the usual number of inputs, which oneDNN asks for in choosing a layout
 _TRANSPOSING = 3  # times as slow as packing a matrix
 _GRAM_BLOCKS, _LEAST_BLOCK = 8, 192  # rows at a time, so that what is over the diagonal is skipped
 
@@ -68,6 +71,36 @@ def affine(
     if len(matrix) > _FEW_ROWS or _suits_onednn(x, matrix.T):
         return product(x, matrix.T).add_(bias)
     return product(matrix, x.T).T.contiguous().add_(bias)
+
+
+class PackedLayers:
+    """Linear layers whose matrices never change, so that oneDNN can pack each one only once.
+
+    That saves a tenth of a product's time, for a second copy of the matrix. Any thread may call it.
+    """
+
+    def __init__(self, room: int) -> None:
+        """`room` is how many bytes the copies may take."""
+        self._room, self._lock = room, threading.Lock()
+        self._packed: dict[Hashable, tuple[Tensor, Tensor]] = {}
+
+    def affine(self, x: Tensor, matrix: Tensor, bias: Tensor | None, is_lasting: bool) -> Tensor:
+        """Return x @ matrix.T + bias. The matrix is packed only if it `is_lasting`."""
+        if not (x.is_contiguous() and _suits_onednn(x, matrix.T)):
+            outputs = product(x, matrix.T)
+            return outputs if bias is None else outputs.add_(bias)
+        packed = self._pack(matrix) if is_lasting else matrix
+        found: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+        return found
+
+    def _pack(self, matrix: Tensor) -> Tensor:
+        key = matrix.data_ptr(), matrix.shape, matrix.stride()
+        with self._lock:
+            if key not in self._packed and matrix.nbytes <= self._room:
+                self._room -= matrix.nbytes
+                packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), _PACKED_ROWS)
+                self._packed[key] = matrix, packed  # while it is held, no other takes its address
+        return self._packed.get(key, (matrix, matrix))[1]
 
 
 @cache

@@ -11,10 +11,11 @@ import torch
 from tokenizers import Tokenizer
 
 from occam import progress
+from occam.device import at_once
 from occam.errors import OccamError
 from occam.record import Note
 from occam.store.cached_graphs import BuildGraph, fetch_graph
-from probing.encoders.batching import Inputs, ModelTraits, Take
+from probing.encoders.batching import CPU_BUDGET, Inputs, ModelTraits, Take
 from probing.encoders.encoder import ExtractionRequest, Place, Reading
 from probing.encoders.sentence_poolings import has_summary_token
 from probing.encoders.tokenization import OffsetTokenizer, SpecialTokens
@@ -22,6 +23,7 @@ from probing.encoders.tokenization import OffsetTokenizer, SpecialTokens
 GRAPH, WEIGHTS = "graph.onnx", "graph.weights"
 TOKENIZER, SETTINGS = "graph.tokenizer.json", "graph.settings.json"
 FILES = (GRAPH, WEIGHTS, TOKENIZER, SETTINGS)
+_CHARACTERS_A_TOKEN, _LEAST_ROUNDS = 5, 2
 _FATAL_ONLY = 4  # onnxruntime's log level; its errors are raised as exceptions too
 _REPAIRED = Note(code="cache_rebuilt", message="its exported graph was damaged, and was rebuilt.")
 
@@ -40,7 +42,7 @@ def open_onnx_backend(
     with progress.stage(f"Loading {request.encoder.name}"):
         try:
             tokenizer, traits = _read_settings(fetched.folder)
-            backend = OnnxBackend(fetched.folder, layers, traits)
+            backend = OnnxBackend(fetched.folder, layers, traits, _fills_every_core(request))
         except FileNotFoundError as error:
             raise OccamError(
                 f"{fetched.folder} was cleared while in use. Run again to rebuild it."
@@ -50,17 +52,31 @@ def open_onnx_backend(
     return backend, tokenizer
 
 
+def _fills_every_core(request: ExtractionRequest) -> bool:
+    """Return whether there is text enough for every core to run several batches of its own."""
+    tokens = sum(len(each.text) for each in request.passages) // _CHARACTERS_A_TOKEN
+    rounds = tokens // (_LEAST_ROUNDS * CPU_BUDGET.tokens)
+    return at_once(rounds, OnnxBackend.device) == torch.get_num_threads()
+
+
 class OnnxBackend:
-    """An exported graph as a `LoadedModel`. onnxruntime spreads each batch over the cores."""
+    """An exported graph as a `LoadedModel`.
+
+    With `side_by_side`, each batch has one core, so that none idles while another's vectors are
+    pooled and written. Otherwise onnxruntime spreads each batch over the cores.
+    """
 
     device = torch.device("cpu")
-    thread_safe = False
 
-    def __init__(self, folder: Path, layers: Collection[int], traits: ModelTraits) -> None:
-        self.traits = traits
+    def __init__(
+        self, folder: Path, layers: Collection[int], traits: ModelTraits, side_by_side: bool = False
+    ) -> None:
+        self.traits, self.thread_safe = traits, side_by_side
         model = onnx.load(folder / GRAPH, load_external_data=False)
         _keep_only(model.graph, {output_name(layer) for layer in layers})
         options = session_options()
+        if side_by_side:
+            options.intra_op_num_threads = 1
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(folder)
         )

@@ -10,7 +10,7 @@ import copy
 import inspect
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -25,8 +25,8 @@ from torch.overrides import TorchFunctionMode
 
 from occam import progress
 from occam.errors import InputError
-from occam.laplace.matmul import product
-from occam.memory import is_out_of_memory
+from occam.laplace.matmul import PackedLayers
+from occam.memory import free_memory, is_out_of_memory
 from probing.encoders.batching import Inputs, ModelTraits, Take, check_vocabulary, model_inputs
 from probing.encoders.checkpoints import encoder_folder
 from probing.encoders.encoder import Encoder, Place
@@ -53,6 +53,7 @@ from probing.encoders.tokenization import OffsetTokenizer
 from probing.spec import Site
 
 RELATIVE_WINDOW = 512  # T5 and XLNet have no last position, but were trained on this many tokens
+_MOST_PACKED, _PACKED_SHARE = 2**31, 0.2  # the bytes of a model, and a share of those free
 _SAMPLE = "a b c d e f g h i j k l"
 _SAMPLE_PIECES = 8
 _ROUNDING = {torch.float32: 1e-4, torch.bfloat16: 3e-2}  # relative error after many layers
@@ -146,6 +147,7 @@ class TorchBackend:
         round_stray_weights(model, dtype)
         self.model, self._encoder, self._depth = model, encoder, depth
         self.device = next(model.parameters()).device
+        self._layers = PackedLayers(0)  # the sample is too small to repay packing
         self._options = forward_options(model)
         self._vocabulary = getattr(text_config(model.config), "vocab_size", None)
         self._sites: dict[Site, list[nn.Module]] = {}
@@ -162,6 +164,8 @@ class TorchBackend:
                 f"--model {encoder.name} does not turn text alone into a vector for each token "
                 f"and layer ({first_line(error)}). Name a text model, such as bert-base."
             ) from error
+        if sum(each.nbytes for each in model.parameters()) <= _MOST_PACKED:
+            self._layers = PackedLayers(int(_PACKED_SHARE * free_memory().free))
         self.traits = ModelTraits(tokens, causal, can_pad, self._vocabulary)
 
     @property
@@ -213,7 +217,8 @@ class TorchBackend:
 
     def _forward(self, inputs: Inputs, *, output_hidden_states: bool) -> Any:
         moved = {name: tensor.to(self.device) for name, tensor in inputs.items()}
-        with torch.inference_mode(), _fast_linear_layers(self.device):
+        fast = _FastLinearMode(self._layers) if self.device.type == "cpu" else nullcontext()
+        with torch.inference_mode(), fast:
             return self.model(**moved, **self._options, output_hidden_states=output_hidden_states)
 
     def _run_sample(
@@ -298,23 +303,29 @@ def _max_tokens(model: nn.Module) -> int:
     return int(positions if padding is None else positions - padding - 1)
 
 
-def _fast_linear_layers(device: torch.device) -> AbstractContextManager[object]:
-    return _FastLinearMode() if device.type == "cpu" else nullcontext()
-
-
 class _FastLinearMode(TorchFunctionMode):
     """Sends linear layers through the fastest matrix product. Results differ only by rounding."""
+
+    def __init__(self, layers: PackedLayers) -> None:
+        super().__init__()
+        self._layers = layers
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is linear and not kwargs and _is_plain_linear(*args):
-            return _linear(*args)
+            return self._linear(isinstance(args[1], nn.Parameter), *args)
         if func is torch.addmm and not kwargs and len(args) == 3:  # GPT-2's linear layer
             bias, inputs, weight = args
             if _is_plain_linear(inputs, weight.T, bias):
-                return _linear(inputs, weight.T, bias)
+                return self._linear(isinstance(weight, nn.Parameter), inputs, weight.T, bias)
         return func(*args, **(kwargs or {}))
+
+    def _linear(
+        self, is_lasting: bool, inputs: Tensor, weight: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        outputs = self._layers.affine(inputs.flatten(0, -2), weight, bias, is_lasting)
+        return outputs.view(*inputs.shape[:-1], len(weight))
 
 
 def _is_plain_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
@@ -323,8 +334,3 @@ def _is_plain_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None)
         and inputs.ndim >= weight.ndim == 2
         and (bias is None or bias.shape == weight.shape[:1])
     )
-
-
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    outputs = product(inputs.flatten(0, -2), weight.T).view(*inputs.shape[:-1], len(weight))
-    return outputs if bias is None else outputs.add_(bias)

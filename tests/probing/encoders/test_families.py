@@ -12,7 +12,8 @@ import transformers
 
 from occam import progress
 from occam.errors import OccamError
-from probing.encoders import batching, torch_backend
+from occam.laplace import matmul
+from probing.encoders import batching
 from probing.encoders.batching import BatchBudget
 from probing.encoders.encoder import Passage
 from tests.probing.encoders.plain import assert_same, run, stacked, word_states, words_of
@@ -199,10 +200,16 @@ def test_the_model_is_freed(tiny, family, on_load):
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_linear_layers_take_the_fast_product(tiny, family, monkeypatch):
-    shapes, product = set(), torch_backend.product
-    monkeypatch.setattr(torch_backend, "product", lambda a, b: shapes.add(b.shape) or product(a, b))
+    shapes, product = set(), matmul.product
+    monkeypatch.setattr(matmul, "product", lambda a, b: shapes.add(b.shape) or product(a, b))
     run(tiny(family), PASSAGES)
     assert (32, 32) in shapes
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_packed_weights_give_the_same_vectors(tiny, family, monkeypatch):
+    monkeypatch.setattr(matmul, "_SMALL_FOR_ONEDNN", 0)
+    assert_same(stacked(run(tiny(family), PASSAGES)), plain_vectors(tiny(family)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

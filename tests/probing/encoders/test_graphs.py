@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 import weakref
 
 import numpy as np
@@ -13,10 +14,10 @@ from typer.testing import CliRunner
 from occam.cli.cache import cache_app
 from occam.errors import InputError
 from occam.store.leases import using_cache
-from probing.encoders import onnx_export
+from probing.encoders import onnx_backend, onnx_export
 from probing.encoders.encoder import Passage
 from probing.spec import EncodingSpec
-from tests.probing.encoders.plain import notes_of, run, stacked, words_of
+from tests.probing.encoders.plain import assert_same, notes_of, run, stacked, words_of
 from tests.tiny_models import FAMILIES
 
 PASSAGES = [
@@ -130,3 +131,15 @@ def test_int8_is_close_and_does_not_depend_on_batch_mates(tiny, family, on_load)
 def test_int8_does_not_go_with_torch():
     with pytest.raises(InputError, match="only on --backend onnx"):
         EncodingSpec.build({"precision": "int8", "backend": "torch"})
+
+
+@pytest.mark.parametrize(("count", "is_shared_out"), [(5, False), (700, True)])
+def test_much_text_runs_a_batch_on_each_core(bert, threads, monkeypatch, count, is_shared_out):
+    threads(2)
+    passages = [words_of(f"the cat {at} sat on the mat with the dog") for at in range(count)]
+    used, run_session = set(), onnx_backend.run_session
+    monkeypatch.setattr(
+        onnx_backend, "run_session", lambda *a: used.add(threading.get_ident()) or run_session(*a)
+    )
+    assert_same(stacked(run(bert, passages, backend="onnx")), stacked(run(bert, passages)))
+    assert bool(used - {threading.get_ident()}) == is_shared_out
