@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from itertools import permutations
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from benchmarks.speed.extraction import operations
 from benchmarks.speed.made_up_language import PROPERTY, write_encoder, write_treebank
 from benchmarks.speed.matmul import rate_on
 from occam.wording import counted
+from probing.probe_plan import ProbePlan
 
 NO_CARD = "The CUDA path has not been measured: this machine has no card."
 LAYERS, WIDTH = 24, 1024  # those of BERT-large
@@ -88,6 +90,9 @@ def _speed(run: Run, encoder: Path, device: str) -> Findings:
     with empty_cache():
         with stage_seconds() as stages:
             result, whole = timed(probing.rank, **options | PROBES)
+        _, batched = timed(probing.rank, **options | PROBES)
+        with patch.object(ProbePlan, "batch_room", return_value=1):
+            _, single = timed(probing.rank, **options | PROBES)
         layers = len(english.by_layer(result, PROPERTY))
         probing.extract(**options, layers=[1, layers // 2, layers - 1], save=file)
     (encoded,) = result.provenance.models.values()
@@ -109,6 +114,7 @@ def _speed(run: Run, encoder: Path, device: str) -> Findings:
                 f"{stages['Encoding']:.1f}",
                 f"{rate / most:.0%} of the matrix-multiply rate, {most / 1e12:.3g} TFLOP/s",
             ],
+            ["Again, from cached vectors", f"{batched:.1f}", f"{single:.1f} s one fit at a time"],
             [
                 "Probes of three layers, from a file",
                 f"{quick:.1f}",
@@ -117,5 +123,6 @@ def _speed(run: Run, encoder: Path, device: str) -> Findings:
         ],
     )
     yield at_most("All layers ranked (the goal is for an H100)", whole, GOAL_SECONDS, " s")
+    yield at_least("Batches of probes, against one at a time", single / batched, 1, "x")
     yield at_least("Probes, against the CPU", slow / quick, 1, "x")
     yield at_most("Change of their evidence", change, SAME_NATS, " nats", 2)

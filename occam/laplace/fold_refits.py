@@ -87,6 +87,6 @@ class _StackPass:
         found = []
         for each in vectors.unbind(1):
             spread = each.new_zeros(count * self.copies, outputs)
-            spread[self.inputs] = each
+            spread = spread.scatter_add(0, self.inputs[:, None].expand_as(each), each)
             found.append(self.whole.vjp(spread.view(count, self.copies, outputs)).flatten())
         return torch.stack(found)

@@ -139,6 +139,10 @@ class Likelihood(ABC):
     def gradient(self, f: Outputs, y: Labels) -> Outputs:
         """Return the gradient of `log_prob` in f."""
 
+    def log_prob_and_gradient(self, f: Outputs, y: Labels) -> tuple[Float[Tensor, " n"], Outputs]:
+        """Return both, as each step of a solver needs them."""
+        return self.log_prob(f, y), self.gradient(f, y)
+
     @abstractmethod
     def hessian_root(self, f: Outputs, y: Labels | None = None) -> HessianRoot:
         """Return the root of minus the Hessian of `log_prob`. No canonical link needs `y`."""
@@ -228,7 +232,12 @@ class Categorical(Likelihood):
         return f.T.log_softmax(0).gather(0, y[None])[0]
 
     def gradient(self, f: Outputs, y: Labels) -> Outputs:
-        return f.T.softmax(0).neg_().scatter_add(0, y[None], f.new_ones(1, len(f))).T
+        return self.log_prob_and_gradient(f, y)[1]
+
+    def log_prob_and_gradient(self, f: Outputs, y: Labels) -> tuple[Float[Tensor, " n"], Outputs]:
+        logs = f.T.log_softmax(0)
+        gradient = logs.exp().neg().scatter_add(0, y[None], f.new_ones(1, len(f)))
+        return logs.gather(0, y[None])[0], gradient.T
 
     @batched
     def hessian_root(self, f: Outputs, y: Labels | None = None) -> HessianRoot:

@@ -368,12 +368,18 @@ class Mode:
     @cached_property
     def _log_terms(self) -> list[float]:
         """`fit` and `occam_prior`, for which one wait for the device is enough."""
-        prior = self.precision, self.prior.departure(self.weights)
         if self._group_terms is None:
-            terms = _log_terms(self.likelihood, self.outputs, self.data.y, *prior)
+            terms = self._plain_terms[0]
         else:
-            terms = torch.stack([self._group_terms.log_prob.sum(), _log_prior(*prior)])
+            log_prior = _log_prior(self.precision, self.prior.departure(self.weights))
+            terms = torch.stack([self._group_terms.log_prob.sum(), log_prior])
         return on_host(terms)[0].tolist()
+
+    @cached_property
+    def _plain_terms(self) -> tuple[Float[Tensor, " 2"], Outputs]:
+        """Those two terms and the residuals, for labels without groups."""
+        departure = self.prior.departure(self.weights)
+        return _plain_terms(self.likelihood, self.outputs, self.data.y, self.precision, departure)
 
     @property
     def log_posterior(self) -> float:
@@ -385,7 +391,7 @@ class Mode:
         """The gradient of the log-likelihood in the outputs."""
         if self._group_terms is not None:
             return self._group_terms.gradient.to(self.weights)
-        return _residuals(self.likelihood, self.outputs, self.data.y, self.weights.dtype)
+        return self._plain_terms[1]
 
     @cached_property
     def gradient(self) -> Weights:
@@ -423,20 +429,17 @@ class Mode:
 
 
 @batched
-def _log_terms(
+def _plain_terms(
     likelihood: Likelihood, f: Outputs, y: Labels, precision: Weights, departure: Weights
-) -> Float[Tensor, " 2"]:
-    return torch.stack([likelihood.log_prob(f.double(), y).sum(), _log_prior(precision, departure)])
+) -> tuple[Float[Tensor, " 2"], Outputs]:
+    log_prob, gradient = likelihood.log_prob_and_gradient(f.double(), y)
+    terms = torch.stack([log_prob.sum(), _log_prior(precision, departure)])
+    return terms, gradient.to(departure.dtype)
 
 
 @batched
 def _log_prior(precision: Weights, departure: Weights) -> Float[Tensor, ""]:
     return -0.5 * (precision * departure.square()).sum(dtype=torch.float64)
-
-
-@batched
-def _residuals(likelihood: Likelihood, f: Outputs, y: Labels, dtype: torch.dtype) -> Outputs:
-    return likelihood.gradient(f.double(), y).to(dtype)
 
 
 @batched

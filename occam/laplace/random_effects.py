@@ -259,7 +259,7 @@ def _shifted_terms(
     likelihood: Likelihood, f: Outputs, offsets: Outputs, y: Labels
 ) -> tuple[Outputs, Float[Tensor, " n"], Outputs]:
     logits = f + offsets
-    return logits, likelihood.log_prob(logits, y), likelihood.gradient(logits, y)
+    return logits, *likelihood.log_prob_and_gradient(logits, y)
 
 
 @dataclass(frozen=True)

@@ -206,7 +206,7 @@ def ranked(file, device="cuda", probe="linear", **options):
     return {each.name: each.log_evidence for each in result.candidates}
 
 
-@pytest.mark.parametrize("options", [{}, {"probe": "mlp:2", "prior_precision": 0.5, "restarts": 3}])
+@pytest.mark.parametrize("options", [{}, {"probe": "mlp:2", "prior_precision": 2.0, "restarts": 3}])
 def test_a_ranking_on_a_card_is_fitted_in_batches(layers, options):
     with pretend_card() as card:
         found, waits = ranked(layers, **options), card.waits

@@ -6,6 +6,7 @@ import pytest
 
 import probing
 from occam import InputError, LimitError
+from probing.data.npz import NpzArray
 
 Y = np.arange(60) % 2
 X = np.random.default_rng(0).normal(size=(60, 3))
@@ -55,6 +56,22 @@ def test_missing_foreign_and_damaged_files(npz, tmp_path):
     path.write_bytes(content)
     with pytest.raises(InputError, match="'x' is damaged"):
         probing.rank(representations=path)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(("order", "dtype"), [("C", "<f4"), ("F", ">f8")])
+def test_a_large_array_is_read_whole_and_checked(tmp_path, save, order, dtype):
+    x, path = (
+        np.random.default_rng(0).normal(size=(600, 500)).astype(dtype, order),
+        tmp_path / "a.npz",
+    )
+    save(path, first=x[:3], x=x, last=x[:3])
+    assert np.array_equal(NpzArray(path, "x").load(), x)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="'x' is damaged"):
+        NpzArray(path, "x").load()
 
 
 @pytest.mark.parametrize(
