@@ -90,6 +90,11 @@ class BlockDesign:
             self.blocks[at], columns=lambda rows: held[:, rows], built=held, peaks=self._peaks[at]
         )
 
+    def shared_with(self, other: "BlockDesign") -> dict[int, int]:
+        """Return the blocks whose very columns `other` holds too, with their numbers there."""
+        theirs = {id(columns): at for at, columns in other._held.items()}
+        return {at: theirs[id(it)] for at, it in sorted(self._held.items()) if id(it) in theirs}
+
     def indices(self, blocks: Sequence[int]) -> Indices:
         """Return where the intercept and the columns of `blocks` lie among all columns."""
         return np.concatenate([np.zeros(1, np.intp), *(self.spans[at] for at in blocks)])

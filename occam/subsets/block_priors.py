@@ -5,8 +5,10 @@ held at a mode, one eigendecomposition gives the evidence at every scale. That i
 Gaussian likelihood. Any other is taken as quadratic about the mode.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -98,8 +100,12 @@ class BlockSpectrum:
     ) -> Float[Array, "blocks shapes scales"]:
         """Return left' (M + L^-1)^-1 right under every prior."""
         product = (left[:, None, None] @ self.vectors) * (right[:, None, None] @ self.vectors)
-        form: Array = self.variances * (product / self.eigenvalues).sum(axis=-1)
+        form: Array = self.variances * (self._inverses @ product.swapaxes(2, 3))[..., 0]
         return form
+
+    @cached_property
+    def _inverses(self) -> Array:
+        return 1 / self.eigenvalues
 
 
 class PriorGrid:
@@ -133,7 +139,7 @@ class PriorGrid:
 
     def log_hyperprior(self, at: int, setting: BlockPrior) -> float:
         """Return the log probability of one prior for block `at`."""
-        return float(self.scales.log_weights[setting[1]] - np.log(len(self._shapes[at])))
+        return float(self.scales.log_weights[setting[1]]) - math.log(len(self._shapes[at]))
 
     def of_outsiders(self, mode: PosteriorMode, batch: Sequence[int]) -> GridValues:
         """Return the grid for adding each block of `batch`, against the mode's own evidence."""

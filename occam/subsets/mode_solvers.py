@@ -25,6 +25,7 @@ from occam.subsets.posterior_mode import (
     PosteriorMode,
     WeightPrecision,
     gram_and_coupling,
+    net_chunks,
     outside_from_rows,
     posterior_variances,
 )
@@ -50,7 +51,9 @@ class LeastSquares:
         likelihood: GaussianResponse,
         max_bytes: int,
         effects: EffectSets | None = None,
+        like: ModeSolver | None = None,
     ) -> None:
+        """Take what products it can from `like`, a solver of the same likelihood and effects."""
         self.design, self.likelihood, self.work = design, likelihood, 0.0
         self._curvature = likelihood.weights[None, None]
         self._effects = effects.posterior_precision(self._curvature) if effects else None
@@ -60,7 +63,10 @@ class LeastSquares:
         widest = HELD_GRAM_WIDTH if design.held else STREAMED_GRAM_WIDTH
         longest = max(design.width, 2 * effects.count if effects else 0)
         fits = design.width <= widest and 8 * design.width * longest <= max_bytes
-        self._held = self._products(range(len(design.blocks))) if fits else None
+        self._held: tuple[Array, Array] | None = None
+        if fits:
+            extended = self._extended(like) if isinstance(like, LeastSquares) else None
+            self._held = extended or self._products(range(len(design.blocks)))
 
     def mode(self, blocks: Sequence[int], prior: Array, start: Array) -> PosteriorMode:
         """Return the exact posterior of `blocks`, at the noise variance of highest evidence."""
@@ -128,6 +134,28 @@ class LeastSquares:
         slope = weights * (target - latent)
         return Expansion(terms, latent, slope, self._curvature, found, precision)
 
+    def _extended(self, like: "LeastSquares") -> tuple[Array, Array] | None:
+        """Return all products from those of `like`, or None if it has too few of the columns."""
+        design, shared = self.design, self.design.shared_with(like.design)
+        here, there = design.indices([*shared]), like.design.indices([*shared.values()])
+        if like._held is None or 2 * len(here) < design.width:
+            return None
+        gram, moment = np.zeros((design.width,) * 2), np.zeros(design.width)
+        gram[here[:, None], here] = like._held[0][there[:, None], there]
+        moment[here] = like._held[1][there]
+        if blocks := [at for at in range(len(design.blocks)) if at not in shared]:
+            new, order = design.indices(blocks)[1:], design.indices([*shared, *blocks])
+            cross = np.zeros((design.width, len(new)))
+            for rows, columns, free in net_chunks(
+                design, [*shared, *blocks], self._effects, len(new)
+            ):
+                cross[order] += columns @ (free * self.likelihood.weights[rows]).T
+                moment[new] += columns[len(here) :] @ self._whitened[rows]
+            cross[new] = (cross[new] + cross[new].T) / 2
+            gram[:, new], gram[new] = cross, cross.T
+            self.work += 2 * design.rows * cross.size
+        return gram, moment
+
     def _products(self, blocks: Sequence[int]) -> tuple[Array, Array]:
         width, moments = len(self.design.indices(blocks)), []
 
@@ -147,10 +175,11 @@ def solver_for(
     max_bytes: int,
     effects: EffectSets | None = None,
     first_effects: Array | None = None,
+    like: ModeSolver | None = None,
 ) -> ModeSolver:
     """Return least squares for a Gaussian likelihood, and Newton's method for any other."""
     if isinstance(likelihood, GaussianResponse):
-        return LeastSquares(design, likelihood, max_bytes, effects)
+        return LeastSquares(design, likelihood, max_bytes, effects, like)
     if effects is None and is_long(design):
         return SampledNewton(design, likelihood)
     return Newton(design, likelihood, effects, first_effects)

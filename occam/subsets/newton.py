@@ -6,7 +6,7 @@ as lme4's `glmer` does with `nAGQ = 0`.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -92,6 +92,7 @@ class Newton:
         count = likelihood.outputs * effects.count if effects else 0
         self._last_effects = np.zeros(count) if first_effects is None else first_effects
         self._last_hessian: Hessian | None = None
+        self._last_place: tuple[tuple[int, ...], bytes] | None = None
         self._borrowed_hessian: Hessian | None = None
         self._tolerance = DECREMENT
         self._last_mode: tuple[PosteriorMode, Latent] | None = None
@@ -124,7 +125,7 @@ class Newton:
         self, blocks: Sequence[int], here: Iterate, hessian: Hessian, converged: bool = True
     ) -> PosteriorMode:
         weights, self._last_effects = np.split(here.position, [len(hessian.weights.prior)])
-        self._last_hessian = hessian
+        self._last_hessian, self._last_place = hessian, (tuple(blocks), here.position.tobytes())
         fit = here.fit - (hessian.effects.log_determinant / 2 if hessian.effects else 0.0)
         mode = PosteriorMode(
             blocks,
@@ -220,6 +221,9 @@ class Newton:
         return Iterate(position, latent, fit, float(weights @ (weights / prior)) / 2, gradient)
 
     def _hessian(self, blocks: Sequence[int], at: Iterate, prior: Array) -> Hessian:
+        last, place = self._last_hessian, (tuple(blocks), at.position.tobytes())
+        if last and place == self._last_place:  # only the prior has changed
+            return replace(last, weights=WeightPrecision(last.weights.gram, prior))
         size, curvature = len(prior), self.likelihood.curvature(at.latent)
         effects = self.effects.posterior_precision(curvature) if self.effects else None
         chunks = self.design.chunks(blocks)

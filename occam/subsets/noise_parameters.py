@@ -1,15 +1,19 @@
 """The parameters of a noise model: their best values, their covariance and their Occam factor.
 
 Each value that is tried changes the rows' weights, and so needs a new fit. That is affordable in a
-reduced model, whose few columns span the fit of a subset.
+reduced model, whose few columns span the fit of a subset. The directions that it leaves out still
+have an Occam factor, which changes with the noise too. A few draws from their posterior track that.
 """
 
 import math
 from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 from jaxtyping import Float
+from scipy.linalg import block_diag
 
 from occam.subsets.block_design import Array, Block, BlockDesign
 from occam.subsets.censored_likelihood import CensoredResponse
@@ -17,11 +21,16 @@ from occam.subsets.glm_likelihoods import Likelihood
 from occam.subsets.mode_solvers import solver_for
 from occam.subsets.newton import Newton
 from occam.subsets.observations import Observations
-from occam.subsets.posterior_mode import ModeSolver, PosteriorMode
+from occam.subsets.posterior_mode import ModeSolver, PosteriorMode, WeightPrecision
 from occam.subsets.random_effects import EffectSets
 
-REDUCED_OPERATIONS = 3e6  # rows x columns^2 of a reduced model, beyond a column for each term
+REDUCED_OPERATIONS = 1e6  # rows x columns^2 of a reduced model, beyond a column for each term
 INFORMED = 0.05  # a direction whose curvature is a smaller share of its prior's is left out of it
+SPARE_DIRECTIONS = 16  # with which one step of subspace iteration finds the leading ones
+DRAWS = 6  # they give the growth of 100 directions' information to within a few percent of it
+LEAST_LEVERAGE = 0.3  # of all that is left out: less cannot move an evidence by much
+MOST_LEVERAGE = 0.999  # of a typical direction, so that losing all information stays finite
+SHUT = 1e-14  # the prior variance of a weight that is to stay at zero
 FEW_TERMS = 8  # where more do not fit into that, their sum is the one column
 EVALUATION_OVERHEAD = 5e6  # the interpreter's share of one evidence, as operations
 MAX_STEPS, MAX_HALVINGS = 30, 6  # of BFGS, which starts near the peak with a good Hessian
@@ -32,6 +41,33 @@ Objective = Callable[[Array], float]
 Covariance = Float[Array, "parameters parameters"]
 
 
+@dataclass(frozen=True)
+class _LeftOut:
+    """The directions that a reduced model leaves out, by their leverages h at the first noise.
+
+    If their information grows by the factor c, the log determinant gains sum log(1 + h (c - 1)).
+    The reduced model's last `weights` have no prior variance, and only measure that information.
+    """
+
+    weights: int
+    information: float
+    total: float
+    """The sum of the leverages."""
+    typical: float
+    """The sum of their squares over that."""
+
+    def log_determinant(self, gram: Array, prior: Array) -> float:
+        """Return what the directions add to the log determinant, beyond what they did at first."""
+        growth = _information(gram, prior, self.weights) / self.information
+        return self.total / self.typical * math.log1p(self.typical * (growth - 1))
+
+
+def _information(gram: Array, prior: Array, count: int) -> float:
+    """Return the trace of the curvature in the last `count` weights, given the others."""
+    shared = WeightPrecision(gram[:-count, :-count], prior[:-count]).root @ gram[:-count, -count:]
+    return max(float(gram[-count:, -count:].trace() - (shared**2).sum()), 0.0)
+
+
 class ReducedModel:
     """A few combinations of a subset's columns, whose weights are standard normal a priori."""
 
@@ -40,13 +76,14 @@ class ReducedModel:
         observations: Observations,
         columns: Float[Array, "width rows"],
         weights: Array,
+        left_out: _LeftOut | None,
         effects: Array | None,
         max_bytes: int,
     ) -> None:
         block = Block(lambda rows: columns[:, rows], np.ones((1, len(columns))))
         self._design = BlockDesign([block], columns.shape[1])
         self._observations, self._max_bytes, self.work = observations, max_bytes, 0.0
-        self._weights, self._effects = weights, effects
+        self._weights, self._left_out, self._effects = weights, left_out, effects
         self._known: dict[bytes, float] = {}
         self._unit: float | None = None
         self.solver: ModeSolver | None = None
@@ -62,7 +99,14 @@ class ReducedModel:
             self.solver.follow(last)
         prior = np.ones(len(self._weights))
         prior[: likelihood.outputs] = likelihood.intercept_variance
+        if self._left_out:
+            prior[-self._left_out.weights :] = SHUT
         mode = self.solver.mode([0], prior, self._weights)
+        if self._left_out:
+            mode = replace(mode, precision=copy(mode.precision))
+            mode.precision.log_determinant += self._left_out.log_determinant(
+                mode.precision.gram, prior
+            )
         self._weights = mode.weights
         self._effects = self._effects if mode.effects is None else mode.effects
         self.work += self.solver.work + EVALUATION_OVERHEAD
@@ -100,13 +144,54 @@ def reduced_model(
         basis = white
     elif room > 0:
         gram = sum(mode.precision.gram[a::outputs, a::outputs] for a in range(outputs))
-        values, vectors = np.linalg.eigh(roots[:, None] * np.asarray(gram)[1:, 1:] * roots)
-        basis = np.c_[basis, vectors[:, values > INFORMED][:, -room:]]
+        values, vectors = _leading(roots[:, None] * np.asarray(gram)[1:, 1:] * roots, room)
+        basis = np.c_[basis, vectors[:, values > INFORMED]]
     basis = np.linalg.qr(basis)[0] if basis.size else basis
-    chunks = design.chunks(mode.blocks)
-    columns = np.concatenate([(basis.T * roots) @ each[1:] for _, each in chunks], axis=1)
     weights = np.r_[mode.weights[:outputs], (basis.T @ white).ravel()]
-    return ReducedModel(observations, columns, weights, effects, max_bytes)
+    draws, left_out = _left_out(mode, basis, outputs)
+    mixtures = np.c_[basis, draws].T * roots
+    columns = np.hstack([mixtures @ each[1:] for _, each in design.chunks(mode.blocks)])
+    weights = np.r_[weights, np.zeros(draws.shape[1] * outputs)]
+    return ReducedModel(observations, columns, weights, left_out, effects, max_bytes)
+
+
+def _left_out(mode: PosteriorMode, basis: Array, outputs: int) -> tuple[Array, _LeftOut | None]:
+    """Return draws from the posterior of what `basis` leaves out, unless that hardly counts.
+
+    `basis` is orthonormal, over the columns scaled to a prior variance of 1.
+    """
+    precision, spanned = mode.precision, np.kron(basis, np.eye(outputs))
+    roots, nothing = np.sqrt(precision.prior[outputs:]), (basis[:, :0], None)
+
+    def beside(matrix: Array) -> Array:
+        return np.asarray(matrix - spanned @ (spanned.T @ matrix))
+
+    covariance = precision.covariance[outputs:, outputs:] / np.outer(roots, roots)
+    leverages = beside(beside(np.eye(len(roots)) - covariance).T)
+    if (total := float(leverages.trace())) < LEAST_LEVERAGE:
+        return nothing
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(precision.prior), DRAWS))
+    draws = beside((precision.root.T @ signs)[outputs:] / roots[:, None])
+    draws = draws.reshape(len(basis), outputs, DRAWS)[:, np.arange(DRAWS) % outputs, range(DRAWS)]
+    combined = np.kron(np.c_[basis, draws] * roots[::outputs, None], np.eye(outputs))
+    whole = block_diag(np.eye(outputs), combined)
+    prior = np.r_[precision.prior[:outputs], np.ones(combined.shape[1])]
+    information = _information(whole.T @ precision.gram @ whole, prior, DRAWS * outputs)
+    typical = min(float((leverages**2).sum()) / total, MOST_LEVERAGE)
+    return (
+        (draws, _LeftOut(DRAWS * outputs, information, total, typical)) if information else nothing
+    )
+
+
+def _leading(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Return the largest eigenvalues and their vectors, roughly if the matrix is large."""
+    if len(matrix) <= 2 * (size := count + SPARE_DIRECTIONS):
+        values, vectors = np.linalg.eigh(matrix)
+        return values[-count:], vectors[:, -count:]
+    span = np.linalg.qr(matrix[:, np.argsort(matrix.diagonal())[-size:]])[0]
+    span = np.linalg.qr(matrix @ span)[0]
+    values, vectors = np.linalg.eigh(span.T @ matrix @ span)
+    return values[-count:], span @ vectors[:, -count:]
 
 
 def maximise(

@@ -113,6 +113,7 @@ class NoiseTuningFitter(SubsetFitter):
         hyperprior: Hyperprior | None = None,
         max_bytes: int = MAX_BYTES,
         anchor: Anchor | None = None,
+        like: SubsetFitter | None = None,
     ) -> None:
         """Fit at the anchor. Until `retune` is called, `fits` do not pay for the parameters."""
         self.observations, self.anchor, self._point = observations, anchor, observations.point
@@ -125,15 +126,16 @@ class NoiseTuningFitter(SubsetFitter):
         self._hyperprior = hyperprior
         self._best, self._best_evidence = frozenset[int](), 0.0
         self._tolerance = TOLERANCE + TOLERANCE_A_ROW * design.rows
+        self._tuned: dict[Subset, TunedNoise] = {}
         self._solutions: dict[Subset, Solution] = {}
-        super().__init__(design, likelihood, hyperprior, max_bytes, self._effects)
+        super().__init__(design, likelihood, hyperprior, max_bytes, self._effects, like)
 
     def retune(self, best: Subset) -> None:
         """Tune the noise for each subset from now on. The anchor was tuned for `best`."""
         if self._plain or self._retune:
             return
         known = self.fit(best), self.fit(frozenset())
-        self._retune, self._solutions = True, {}
+        self._retune, self._solutions, self._tuned = True, {}, {}
         self._best, self._best_evidence = best, known[0].log_evidence
         self.fits.clear()
         self._scans.clear()
@@ -142,6 +144,11 @@ class NoiseTuningFitter(SubsetFitter):
 
     def tuned(self, subset: Subset) -> TunedNoise:
         """Return the best parameters for a subset, before any call of `retune`."""
+        if subset not in self._tuned:
+            self._tuned[subset] = self._at_best_parameters(subset)
+        return self._tuned[subset]
+
+    def _at_best_parameters(self, subset: Subset) -> TunedNoise:
         fit, observations = self.fit(subset), self.observations
         if self._plain:
             anchor, deviation = Anchor(np.zeros((0, 0))), _deviation(self._exact, fit.noise)

@@ -20,7 +20,7 @@ from occam.subsets.block_design import Array, BlockDesign, Indices
 from occam.subsets.glm_likelihoods import Curvature, Latent, Likelihood
 from occam.subsets.random_effects import EffectPrecision, Effects
 
-PRODUCT_ROWS = 128  # of a symmetric product, formed at once; the part below them is skipped
+PRODUCT_ROWS = 48  # of a symmetric product, formed at once; the part below them is skipped
 INERT = 1e-4  # a weight with less prior variance and leverage than this moves no row
 
 
@@ -249,16 +249,30 @@ def posterior_variances(
     """Yield runs of rows, their columns less what random effects absorb, and var(X w + Z u)."""
     outputs = len(at.slope)
     live, covariance = mode.precision.live(outputs)
-    if at.effect_precision is None:
-        for rows, columns in design.chunks(mode.blocks):
-            yield rows, columns, latent_variance(columns[live], covariance)
-        return
-    precision = at.effect_precision.one_output
-    coupling = precision.no_coupling(len(mode.weights) // outputs)
-    for rows, columns in design.chunks(mode.blocks):
-        precision.add_coupling(coupling, columns, rows)
-    absorbed, own = precision.solve(coupling), precision.row_variances()
-    for rows, columns in design.chunks(mode.blocks):
-        free = columns - precision.effects.at_rows(absorbed, rows)
+    precision = at.effect_precision and at.effect_precision.one_output
+    own = precision.row_variances() if precision else None
+    for rows, _, free in net_chunks(design, mode.blocks, precision, len(mode.weights) // outputs):
         variance = latent_variance(free[live], covariance)
-        yield rows, free, variance + np.eye(outputs)[..., None] * own[rows]
+        yield (
+            rows,
+            free,
+            variance if own is None else variance + np.eye(outputs)[..., None] * own[rows],
+        )
+
+
+def net_chunks(
+    design: BlockDesign, blocks: Sequence[int], effects: EffectPrecision | None, count: int
+) -> Iterator[tuple[slice, Array, Array]]:
+    """Yield the chunks of `blocks`, each with its last `count` columns less Z A^-1 Z'W times them.
+
+    That is what the random effects of one output leave of those columns.
+    """
+    if effects is None:
+        yield from ((rows, columns, columns[-count:]) for rows, columns in design.chunks(blocks))
+        return
+    coupling = effects.no_coupling(count)
+    for rows, columns in design.chunks(blocks):
+        effects.add_coupling(coupling, columns[-count:], rows)
+    absorbed = effects.solve(coupling)
+    for rows, columns in design.chunks(blocks):
+        yield rows, columns, columns[-count:] - effects.effects.at_rows(absorbed, rows)

@@ -9,7 +9,7 @@ A = Q + Z'WZ, and integrating them out turns W into W - W Z A^-1 Z'W.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import combinations_with_replacement, product
 from typing import Self
 
 import numpy as np
@@ -76,14 +76,26 @@ class _RowsByEffect:
     """The order in which some rows sum into one set of effects. Slices spare a copy."""
 
     order: Indices | slice
-    starts: Indices
     places: Indices | slice
+    adder: sparse.csr_array | None
+    """The matrix that adds up each effect's rows, unless each has just one."""
 
     @classmethod
     def of(cls, codes: Indices, edge: int) -> Self:
         order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
         places, starts = np.unique(codes[order] + edge, return_index=True)
-        return cls(_as_slice(order), starts, _as_slice(places))
+        entries, shape = (
+            (np.ones(len(order)), order, [*starts, len(order)]),
+            (len(places), len(codes)),
+        )
+        adder = sparse.csr_array(entries, shape) if len(places) < len(order) else None
+        return cls(_as_slice(order), _as_slice(places), adder)
+
+    def sums(self, values: Array) -> Array:
+        if self.adder is not None:
+            return np.asarray((self.adder @ values.T).T)
+        order = self.order
+        return values[:, order] if isinstance(order, slice) else values.take(order, axis=1)
 
 
 def _as_slice(places: Indices) -> Indices | slice:
@@ -126,16 +138,20 @@ class Incidence:
         self._runs: dict[tuple[int, int], list[_RowsByEffect]] = {}
         self._layouts: dict[tuple[int, bytes], _SparsePattern] = {}
 
-    def add_sums(self, sums: Float[Array, "k effects"], values: Array, rows: slice) -> None:
+    def add_sums(
+        self,
+        sums: Float[Array, "k effects"],
+        values: Array,
+        rows: slice,
+        weights: Array | float = 1.0,
+    ) -> None:
         """Add each of `values`, which are k x `rows`, to the sums of its row's effects."""
-        key = rows.indices(len(self.codes[0]))[:2]
+        key, values = rows.indices(len(self.codes[0]))[:2], values * weights
         if key not in self._runs:
             sets = zip(self.codes, self.edges.tolist(), strict=False)
             self._runs[key] = [_RowsByEffect.of(codes[rows], edge) for codes, edge in sets]
         for run in self._runs[key]:
-            ordered = values[:, run.order]
-            single = len(run.starts) == ordered.shape[1]
-            sums[:, run.places] += ordered if single else np.add.reduceat(ordered, run.starts, 1)
+            sums[:, run.places] += run.sums(values)
 
     def layout(self, outputs: int, linked: Indices) -> _SparsePattern:
         """Return the sparsity pattern of Q + Z'WZ.
@@ -178,10 +194,12 @@ class EffectSets:
 
     def at_rows(self, effects: Float[Array, "k effects"], rows: slice = slice(None)) -> Latent:
         """Return Z u."""
-        total = np.zeros((len(effects), len(self.incidence.codes[0][rows])))
+        total = None
         for codes, edge in zip(self.incidence.codes, self.incidence.edges, strict=False):
-            total += effects[:, codes[rows] + edge] * (codes[rows] >= 0)
-        return total
+            part = effects.take(codes[rows] + edge, axis=1)
+            part[:, codes[rows] < 0] = 0.0
+            total = part if total is None else np.add(total, part, out=total)
+        return np.asarray(total)
 
     def sums(self, values: Latent) -> Effects:
         """Return Z' values."""
@@ -244,11 +262,12 @@ class EffectPrecision:
 
     def add_coupling(self, coupling: Array, columns: Array, rows: slice) -> None:
         """Add these rows' share of X'WZ."""
-        outputs, effects = len(self._curvature), self.effects
-        parts = coupling.reshape(len(columns), outputs, outputs, effects.count)
-        for a, b in product(range(outputs), repeat=2):
-            weights = self._curvature[a, b, rows]
-            effects.incidence.add_sums(parts[:, a, b], columns * weights, rows)
+        outputs, incidence = len(self._curvature), self.effects.incidence
+        parts = coupling.reshape(len(columns), outputs, outputs, self.effects.count)
+        for a, b in combinations_with_replacement(range(outputs), 2):
+            incidence.add_sums(parts[:, a, b], columns, rows, self._curvature[a, b, rows])
+            if a != b:
+                parts[:, b, a] = parts[:, a, b]
 
     @cached_property
     def one_output(self) -> "EffectPrecision":

@@ -24,15 +24,19 @@ from occam.subsets.block_design import Array, BlockDesign, Subset
 from occam.subsets.block_priors import BlockPrior, PriorGrid, ScalePrior, log_sum
 from occam.subsets.glm_likelihoods import Likelihood
 from occam.subsets.mode_solvers import leave_one_out, solver_for
-from occam.subsets.posterior_mode import PosteriorMode
+from occam.subsets.posterior_mode import ModeSolver, PosteriorMode
 from occam.subsets.random_effects import EffectSets
 from occam.subsets.sampled_newton import SampledNewton
 
 TOLERANCE = 0.3  # nats left to gain by tuning; the sums over the grids make up most of the rest
+A_BLOCK = 0.05  # or so many for each of many blocks, whose grids then make up more
 MAX_ROUNDS = 40  # of tuning the priors; a fit that needs more is marked as not converged
 MAX_BYTES = 2**31  # of one matrix, unless the caller sets another limit
 KEPT_MODE_BYTES = 2**26  # of the latest modes, from which scans start
 SCAN_NUMBERS = 2**22  # in the largest array of one batch of a scan
+
+Weights = Sequence[Array]
+"""Those of the intercept, and then of each block in ascending order."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +82,15 @@ class SubsetFitter:
         hyperprior: Hyperprior | None = None,
         max_bytes: int = MAX_BYTES,
         effects: EffectSets | None = None,
+        like: "SubsetFitter | None" = None,
     ) -> None:
-        """Fit the empty subset. No matrix will take more than `max_bytes`."""
+        """Fit the empty subset. No matrix will take more than `max_bytes`.
+
+        `like` is a fitter of the same likelihood and effects, whose design shares some columns.
+        """
         self.design, self.likelihood, self._max_bytes = design, likelihood, max_bytes
-        self.solver = solver_for(design, likelihood, max_bytes, effects)
+        known = like.solver if like else None
+        self.solver: ModeSolver = solver_for(design, likelihood, max_bytes, effects, like=known)
         self.scales = ScalePrior.of(hyperprior, likelihood.typical_scale, likelihood.largest_scale)
         self.grid = PriorGrid(design, self.solver, likelihood.outputs, self.scales)
         self.fits: dict[Subset, SubsetFit] = {}
@@ -102,11 +111,12 @@ class SubsetFitter:
         return self.fits[subset]
 
     def fit_from(
-        self, settings: dict[int, BlockPrior], like: PosteriorMode | None = None
+        self, settings: dict[int, BlockPrior], like: PosteriorMode | Weights | None = None
     ) -> SubsetFit:
         """Return the fit of these blocks, starting from priors that another model found.
 
-        `like` is that model's mode, if it has the same columns and about the same likelihood.
+        Under about the same likelihood, `like` is that model's mode if it has the same columns, or
+        else its `weights_of` these blocks. A block that has gained columns has them at its end.
         """
         subset, last = frozenset(settings), len(self.scales.variances) - 1
         if subset not in self.fits:
@@ -114,15 +124,22 @@ class SubsetFitter:
             starts = {
                 at: (shape, min(size, last)) for at, (shape, size) in sorted(settings.items())
             }
-            if like and isinstance(self.solver, SampledNewton):
-                self.solver.adopt(replace(like, blocks=list(starts)))
-            empty = self.fits[frozenset()]
-            self._tune(
-                subset,
-                starts,
-                like.weights if like else self._starting_weights(empty, list(starts)),
-            )
+            weights = self._starting_weights(self.fits[frozenset()], list(starts))
+            if isinstance(like, PosteriorMode):
+                weights = like.weights
+                if isinstance(self.solver, SampledNewton):
+                    self.solver.adopt(replace(like, blocks=list(starts)))
+            elif like:
+                places = [slice(0, self.likelihood.outputs), *self.grid.places([*starts]).values()]
+                for place, part in zip(places, like, strict=True):
+                    weights[place][: len(part)] = part
+            self._tune(subset, starts, weights)
         return self.fits[subset]
+
+    def weights_of(self, subset: Subset, blocks: Subset) -> Weights:
+        """Return the intercept's weights in a subset's fit, then those of some of its `blocks`."""
+        weights, places = self.fit(subset).weights, self.grid.places(sorted(subset))
+        return [weights[: self.likelihood.outputs], *(weights[places[at]] for at in sorted(blocks))]
 
     def scan(self, subset: Subset, blocks: Sequence[int]) -> Float[Array, " blocks"]:
         """Return the log Bayes factor for adding each of `blocks`, with nothing refitted."""
@@ -180,7 +197,7 @@ class SubsetFitter:
                 at: it[0, 0] - self.grid.log_hyperprior(at, (0, 0)) for at, it in grids.items()
             }
             gains = {at: float(each.max() - each[settings[at]]) for at, each in grids.items()}
-            settled = sum(gains.values()) < TOLERANCE
+            settled = sum(gains.values()) < max(TOLERANCE, min(A_BLOCK * len(gains), 2 * TOLERANCE))
             if settled or not rounds_left:
                 break
             better = self._improve(mode, settings, grids, gains)

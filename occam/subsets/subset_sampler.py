@@ -262,6 +262,9 @@ class _Surrogate:
         gains, total = self._effects + couplings @ np.array(inside), 0.0
         firsts, seconds = np.divmod(random.choice(size**2, self._steps, p=self._exchanges), size)
         thresholds = -random.exponential(size=self._steps)
+        # A prior forbids only subsets that hold too much.
+        prior = self.posterior.prior
+        is_limited = prior(state.union(self.blocks)) == -math.inf
         for a, b, threshold in zip(firsts.tolist(), seconds.tolist(), thresholds, strict=True):
             if a != b and inside[a] == inside[b]:
                 continue
@@ -270,7 +273,7 @@ class _Surrogate:
             if rise <= threshold:
                 continue
             other = state ^ {self.blocks[a], self.blocks[b]}
-            if self.posterior.prior(other) > -math.inf:
+            if not is_limited or prior(other) > -math.inf:
                 state, total = other, total + rise
                 gains += sign * (couplings[a] if a == b else couplings[a] - couplings[b])
                 inside[a], inside[b] = not inside[a], not inside[b]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from occam.hyperprior import Hyperprior
 from occam.subsets.block_design import Indices
@@ -154,5 +154,11 @@ def task_of(target: Target, noise: NoiseModel) -> Task:
 @contextmanager
 def threads_for(problem: FeatureProblem) -> Iterator[None]:
     """Keep linear algebra on one thread while the context lasts, unless the table is long."""
-    with threadpool_limits(1 if problem.n < THREADED_ROWS else None, user_api="blas"):
+    with _thread_pools().limit(limits=1 if problem.n < THREADED_ROWS else None, user_api="blas"):
         yield
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Return the libraries that run threads. Finding them is slow, and those of BLAS stay."""
+    return ThreadpoolController()

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from selection import select_features
-from selection.features.additive import interactions
+from selection.features.additive import interactions, pair_screen
 from selection.features.additive.term_space import TermSpace
 
 ROWS = 600
@@ -92,9 +92,9 @@ def test_a_worse_proxy_in_a_pair_is_dropped(columns, random):
 
 @pytest.mark.parametrize("work", [interactions.SCREEN_WORK, 2e7])
 def test_a_wide_table_is_screened_in_tiles_or_by_its_promising_columns(random, monkeypatch, work):
-    monkeypatch.setattr(interactions, "SCREEN_WORK", work)
-    monkeypatch.setattr(interactions, "TILE_COLUMNS", 64)
-    monkeypatch.setattr(interactions, "TILE_ROWS", 256)
+    monkeypatch.setattr(pair_screen, "SCREEN_WORK", work)
+    monkeypatch.setattr(pair_screen, "TILE_COLUMNS", 64)
+    monkeypatch.setattr(pair_screen, "TILE_ROWS", 256)
     wide = {f"x{at}": random.normal(size=ROWS) for at in range(150)}
     y = 2 * wide["x70"] * wide["x149"] + random.normal(size=ROWS)
     assert found(select(wide, y)) == {("x70", "x149")}

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 from occam.subsets import mode_solvers, noise_tuning
-from occam.subsets.block_design import BlockDesign
+from occam.subsets.block_design import Block, BlockDesign
 from occam.subsets.glm_likelihoods import ALL
 from occam.subsets.noise_models import (
     HORIZON,
@@ -15,6 +15,7 @@ from occam.subsets.noise_models import (
     RandomIntercepts,
     Series,
     TargetTransform,
+    group_sd,
 )
 from occam.subsets.noise_tuning import NoiseTuningFitter, first_anchor
 from occam.subsets.observations import Observations
@@ -279,3 +280,42 @@ def test_the_expansion_for_long_tables_keeps_the_evidence(subset, monkeypatch):
     assert (exact.solver.exact, expanded.solver.exact) == (False, True)
     evidences = [each.fit(frozenset(subset), BOTH).log_evidence for each in (exact, expanded)]
     assert evidences[1] == pytest.approx(evidences[0], abs=0.5)
+
+
+def rough_curves_in_groups():
+    """Return a design whose fit has far more effective parameters than a reduced model has."""
+    random, rows, orders = np.random.default_rng(3), 1000, np.arange(1, 31)
+    matrices = [np.cos(np.pi * orders[:, None] * each) for each in random.random((6, rows))]
+    blocks = [Block(lambda rows, it=it: it[:, rows], np.ones((1, 30)) / 30) for it in matrices]
+    codes = np.arange(rows) // 2
+    target = sum(random.normal(size=30) @ each for each in matrices) / 5
+    target += random.normal(size=rows) + random.normal(size=rows // 2)[codes]
+    return BlockDesign(blocks, rows), target, RandomIntercepts("g", codes)
+
+
+def test_tuning_the_noise_leads_to_the_best_evidence_and_never_overstates_it():
+    design, target, groups = rough_curves_in_groups()
+    every = frozenset(range(6))
+
+    def fitter(log_sd):
+        noise = NoiseModel("normal", groups=(groups,), values={group_sd("g"): log_sd})
+        return NoiseTuningFitter(design, Observations(noise, target))
+
+    log_sds = np.linspace(-0.5, 0.5, 21)
+    evidences = np.array([fitter(each).fit(every).log_evidence for each in log_sds])
+    best = log_sds[evidences.argmax()]
+    at_best = fitter(best).tuned(every)
+    assert at_best.noise.values[group_sd("g")] == pytest.approx(best, abs=0.04)
+    for start in best - 0.3, best + 0.15, best + 0.3:
+        tuned = fitter(start).tuned(every)
+        assert -2 * tuned.moved < tuned.log_evidence - at_best.log_evidence < 0.3
+
+
+def test_a_wider_design_takes_over_the_products_of_a_narrower_one():
+    design, target, groups = rough_curves_in_groups()
+    observations = Observations(NoiseModel("normal", groups=(groups,)), target)
+    narrow = BlockDesign([design.block(at) for at in (5, 0, 2, 3)], design.rows)
+    extended = NoiseTuningFitter(design, observations, like=NoiseTuningFitter(narrow, observations))
+    fresh, every = NoiseTuningFitter(design, observations), frozenset(range(6))
+    assert extended.solver.work < fresh.solver.work
+    assert extended.fit(every).log_evidence == pytest.approx(fresh.fit(every).log_evidence)

@@ -106,7 +106,8 @@ def test_subsets_near_a_known_one_have_the_evidence_of_all_rows(kind, strength, 
         subsets.fit(best)
         hessians.clear()
         fits = [subsets.fit(each, best).log_evidence for each in others]
-        return fits, subsets.leave_one_out(best), sum(blocks > 1 for blocks in hessians)
+        held_out = [subsets.leave_one_out(each) for each in (best, best | {4}, best | {3})]
+        return fits, np.array(held_out), sum(blocks > 1 for blocks in hessians)
 
     monkeypatch.setattr(Newton, "_hessian", counted)
     fits, held_out, count = figures()
@@ -114,7 +115,8 @@ def test_subsets_near_a_known_one_have_the_evidence_of_all_rows(kind, strength, 
     exact_fits, exact_held_out, exact_count = figures()
     assert fits == pytest.approx(exact_fits, abs=0.3)
     assert held_out == pytest.approx(exact_held_out, abs=0.02, rel=0.05)
-    assert held_out.sum() == pytest.approx(exact_held_out.sum(), abs=3)
+    errors = [np.linalg.norm(it[1:] - it[0], axis=1) for it in (held_out, exact_held_out)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.1)  # they are the errors of gaps
     assert count <= exact_count / 3
 
 

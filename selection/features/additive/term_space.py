@@ -114,7 +114,8 @@ class TermSpace:
     def only(self, subset: Subset, more: Sequence[Term] = ()) -> NoiseTuningFitter:
         """Return a fitter of these terms alone and then of any `more`, numbered from 0."""
         blocks = [self.design.block(at) for at in sorted(subset)]
-        return self._subsets(self._design([*blocks, *(block_of(it, self.data) for it in more)]))
+        design = self._design([*blocks, *(block_of(it, self.data) for it in more)])
+        return self._subsets(design, self._fitted)
 
     def from_subset(self, start: Subset) -> "TermSpace":
         """Return this space with another start. The two share their fits."""
@@ -136,9 +137,11 @@ class TermSpace:
             for term in terms
         ]
         space = TermSpace(self.problem, self.mains, pairs, start, self._design(blocks))
+        if self._fitted:
+            space.subsets = space._subsets(space.design, self._fitted)
         same = [built.get(id(terms[at])) for at in sorted(start)]
         known = frozenset(at for at in same if at is not None)
-        if same == sorted(known) and known in self.subsets.fits:
+        if self._fitted and same == sorted(known) and known in self.subsets.fits:
             settings = dict(
                 zip(sorted(start), self.subsets.fit(known).settings.values(), strict=True)
             )
@@ -218,15 +221,26 @@ class TermSpace:
         """Return what the criteria need to rebuild a subset's posterior."""
         return AdditiveParameters.of(self.terms, self.subsets, subset)
 
+    @property
+    def _fitted(self) -> NoiseTuningFitter | None:
+        """`subsets`, if it has been needed yet."""
+        return vars(self).get("subsets")
+
     @cached_property
     def _main_of(self) -> dict[str, MainTerm]:
         return {term.feature: term for term in self.mains}
 
-    def _design(self, blocks: Sequence[Block]) -> BlockDesign:
-        return BlockDesign(blocks, self.problem.n, min(HELD_BYTES, limits.dense_matrix().value))
+    @cached_property
+    def _most_bytes(self) -> int:
+        return limits.dense_matrix().value
 
-    def _subsets(self, design: BlockDesign) -> NoiseTuningFitter:
-        problem, most = self.problem, limits.dense_matrix().value
+    def _design(self, blocks: Sequence[Block]) -> BlockDesign:
+        return BlockDesign(blocks, self.problem.n, min(HELD_BYTES, self._most_bytes))
+
+    def _subsets(
+        self, design: BlockDesign, like: NoiseTuningFitter | None = None
+    ) -> NoiseTuningFitter:
+        problem, most = self.problem, self._most_bytes
         return NoiseTuningFitter(
-            design, problem.observations(), problem.hyperprior, most, problem.anchor
+            design, problem.observations(), problem.hyperprior, most, problem.anchor, like
         )

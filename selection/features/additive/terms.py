@@ -7,6 +7,7 @@ which the evidence chooses; see `occam.subsets.Block`.
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -177,12 +178,16 @@ class SmoothCurve(_Basis):
 
     def shapes(self) -> Array:
         """Return the prior variances of the columns under each of CURVE_SHAPES."""
-        orders = np.arange(2, len(self.offsets))
-        rows = []
-        for line, rank, waves, knee, order in CURVE_SHAPES.values():
-            spectrum = (1 + (orders / knee) ** 2) ** -order
-            rows.append([line, rank, *(waves * spectrum / spectrum.sum())])
-        return np.array(rows)
+        return _curve_shapes(len(self.offsets)).copy()
+
+
+@cache
+def _curve_shapes(width: int) -> Array:
+    orders, rows = np.arange(2, width), []
+    for line, rank, waves, knee, order in CURVE_SHAPES.values():
+        spectrum = (1 + (orders / knee) ** 2) ** -order
+        rows.append([line, rank, *(waves * spectrum / spectrum.sum())])
+    return np.array(rows)
 
 
 class Cycle(_Basis):

@@ -15,6 +15,7 @@ import numpy as np
 from occam.subsets.block_design import Subset
 from occam.subsets.block_priors import BlockPrior
 from occam.subsets.inclusion import SubsetSelection
+from occam.subsets.subset_evidence import Weights
 from occam.subsets.subset_sampler import sample_subsets
 from occam.subsets.subset_search import SubsetPosterior, SubsetPrior, greedy_search
 from selection.features.additive.averaged_model import AveragedModel
@@ -67,6 +68,8 @@ class TermReselection:
     """The terms that are searched, ascending."""
     start: dict[int, BlockPrior]
     """The terms beyond doubt, with the priors from which their tuning sets out."""
+    weights: Weights
+    """Their weights, from which the search for a fold's own sets out."""
     averages: bool
     """Whether the subset is in such doubt that predictions gain by averaging over its rivals."""
     enough: int = 10_000
@@ -82,9 +85,10 @@ class TermReselection:
             offered = sorted(close.union(mains))
         settings = space.subsets.fit(found.best).settings
         start, chances = {at: settings[at] for at in sure_blocks(found)}, found.draws.probabilities
+        weights = space.subsets.weights_of(found.best, frozenset(start))
         is_wide = problem.n < WIDE_ROWS_A_COLUMN * len(problem.features)
         is_open = np.minimum(chances, 1 - chances).sum() >= max(LEAST_DOUBT, len(start))
-        return cls(space.terms, offered, start, bool(is_wide and is_open))
+        return cls(space.terms, offered, start, weights, bool(is_wide and is_open))
 
     def __call__(self, problem: FeatureProblem) -> SubsetPredictor:
         """Return the model that the rows of `problem` select."""
@@ -95,7 +99,7 @@ class TermReselection:
         space = TermSpace(replace(problem, features=features), mains, shared)
         prior = renumbered(TermPrior(problem, self.terms), self.offered)
         start = {self.offered.index(at): setting for at, setting in self.start.items()}
-        space.subsets.fit_from(start)
+        space.subsets.fit_from(start, self.weights)
         best = greedy_search(space.subsets, prior, space.forced, sure := frozenset(start))
         if not self.averages:
             return space.model(best)

@@ -5,7 +5,7 @@ scales are tuned again, since columns that are alike can make up for each other.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from occam.subsets.block_design import Subset
 from occam.subsets.gaussian_process import Lengths
@@ -22,6 +22,8 @@ class Variants:
     space: TermSpace
     subset: Subset
     search: ColumnSearch
+    _fits: dict[tuple[int, Subset], tuple[JointTerm, TunedNoise]] = field(default_factory=dict)
+    """By the term's identity, which stays its own for as long as the term is kept here."""
 
     def narrower(self, term: JointTerm, lengths: Lengths) -> JointTerm:
         """Return `term` over the columns of `lengths` alone, with those length scales or its own.
@@ -47,6 +49,11 @@ class Variants:
 
     def fit(self, term: JointTerm, leaving: Subset = frozenset()) -> TunedNoise:
         """Return the evidence with `term` as the joint term, and without the blocks `leaving`."""
+        if (key := (id(term), leaving)) not in self._fits:
+            self._fits[key] = term, self._new_fit(term, leaving)
+        return self._fits[key][1]
+
+    def _new_fit(self, term: JointTerm, leaving: Subset) -> TunedNoise:
         space, settings = self.space, self.space.subsets.fit(self.subset).settings
         (joint,) = (at for at in self.subset if isinstance(space.terms[at], JointTerm))
         others = self.subset - leaving - {joint}

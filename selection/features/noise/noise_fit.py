@@ -34,7 +34,7 @@ COARSE_SHARE = 0.02  # of the rows, whose cells must be wider than that
 PART_PENALTY = 3.0  # nats of log prior for each part beyond the plain model: odds of 1 to 20
 MAX_ROUNDS = 6  # of fitting the terms and tuning the noise in turn
 SETTLED, SETTLED_A_ROW = 1.0, 0.01  # nats by which the last round may have moved the evidence
-SEARCHED_A_ROW = 0.002  # the same, for a search of the subset
+SEARCHED_A_ROW = 0.002  # the same, for a search of the subset and for a close rival
 UNMOVED, UNMOVED_A_ROW = 0.1, 5e-5  # and so few that the terms' products are not worth renewing
 STALE = 0.1  # the deviation by which the rows' normal scores may lag behind the fit
 FIRST_PRIOR = 0, 10  # the straightest shape, and a middling scale
@@ -283,15 +283,20 @@ class NoiseFitter:
             anchor = replace(like.tuned.anchor, latent=latent)
         space = space.with_noise(noise.on(rows), anchor, subset)
         own = dict(enumerate(settings[at] for at in sorted(subset)))
+        is_same = like is not None and like.noise is noise and like.subset == subset
+        weights = like.subsets.weights_of(like.blocks, like.blocks) if like and is_same else None
         for rounds_left in reversed(range(MAX_ROUNDS)):
             subsets = space.only(subset)
-            own = subsets.fit_from(own).settings
+            own = subsets.fit_from(own, weights).settings
+            weights = subsets.weights_of(frozenset(own), frozenset(own))
             if rounds_left and (fresh := _with_fresh_spread(noise, rows, subsets, frozenset(own))):
                 noise = fresh
                 space = space.with_noise(noise.on(rows), space.problem.anchor, subset)
                 continue
             fitted = self._tuned(noise, aside, space, subsets, frozenset(own))
-            if fitted.tuned.moved < SETTLED + SETTLED_A_ROW * len(rows):
+            if (moved := fitted.tuned.moved - SETTLED) < SEARCHED_A_ROW * len(rows):
+                break
+            if moved < SETTLED_A_ROW * len(rows) and not (like and _is_close(fitted, like)):
                 break
             noise, space = fitted.noise, fitted.space
         return fitted
@@ -389,6 +394,12 @@ class NoiseFitter:
             kept = TermSpace(self.problem.on(np.flatnonzero(~aside)), whole.mains, whole.pairs)
             self._kept = dict([*list(self._kept.items())[-1:], (key, kept)])
         return self._kept[key]
+
+
+def _is_close(fitted: NoiseFit, other: NoiseFit) -> bool:
+    """Return whether a fit is so close to another that its next rounds may decide between them."""
+    behind = sum(other.fit_and_occam) - sum(fitted.fit_and_occam)
+    return abs(behind) < PART_PENALTY + 2 * fitted.tuned.moved
 
 
 def _with_fresh_spread(

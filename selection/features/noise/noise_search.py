@@ -56,6 +56,8 @@ _NEEDS = {
     "serial": "needs a time order. Name it with --order-by.",
 }
 
+_Step = Callable[[NoiseFit], NoiseFit]
+
 
 def choose_noise(
     space: TermSpace,
@@ -137,6 +139,7 @@ class _NoiseSearch:
             self.possible_errors = possible_errors(self.target)
         self._compared: dict[str, NoiseCandidate] = {}
         self._ruled_out: set[str] = set()
+        self._lost: dict[_Step, tuple[NoiseFit, dict[str, NoiseCandidate]]] = {}
         self._verified: NoiseFit | None = None  # the model that a whole pass left unchanged
         self._is_final = False  # whether the pairs have been screened
 
@@ -175,20 +178,48 @@ class _NoiseSearch:
             self._compared = {}
         if self.is_settled:
             return best
-        gapped = (
-            self.fitter.fit(it, best.aside, best.settings, best) for it in with_missingness(best)
-        )
-        best = self._best_of(best, gapped)
-        best = self._best_of(best, [self._with_errors_reviewed(best)])
-        best = self._best_of(best, self._other_kinds(best))
-        drifts = [with_drift] if self._is_final or not self.is_large else []
-        for more in more_groups, other_series, *drifts:
-            while (better := self._with_dependence(best, more(best))) is not best:
+        for step in self._with_gaps, self._with_other_errors, self._with_other_kind:
+            best = self._unless_tried(step, best)
+        drifts = [self._with_drift] if self._is_final or not self.is_large else []
+        for step in self._with_groups, self._with_series, *drifts:
+            while (better := self._unless_tried(step, best)) is not best:
                 best = better
         if best is start:
             best = self._best_of(best, self._simpler(best))
         self._verified = best if best is start else None
         return best
+
+    def _unless_tried(self, step: _Step, best: NoiseFit) -> NoiseFit:
+        """Return the model after one kind of change, unless that has already lost to `best`."""
+        if self.is_large:  # what has lost there is ruled out
+            return step(best)
+        winner, compared = self._lost.get(step, (None, {}))
+        if winner is not best:
+            earlier, self._compared = self._compared, {}
+            winner, compared, self._compared = step(best), self._compared, earlier
+            if winner is best:
+                self._lost[step] = best, compared
+        self._compared |= compared
+        return winner
+
+    def _with_gaps(self, best: NoiseFit) -> NoiseFit:
+        fit, options = self.fitter.fit, with_missingness(best)
+        return self._best_of(best, (fit(it, best.aside, best.settings, best) for it in options))
+
+    def _with_other_errors(self, best: NoiseFit) -> NoiseFit:
+        return self._best_of(best, [self._with_errors_reviewed(best)])
+
+    def _with_other_kind(self, best: NoiseFit) -> NoiseFit:
+        return self._best_of(best, self._other_kinds(best))
+
+    def _with_groups(self, best: NoiseFit) -> NoiseFit:
+        return self._with_dependence(best, more_groups(best))
+
+    def _with_series(self, best: NoiseFit) -> NoiseFit:
+        return self._with_dependence(best, other_series(best))
+
+    def _with_drift(self, best: NoiseFit) -> NoiseFit:
+        return self._with_dependence(best, with_drift(best))
 
     def converge(self, best: NoiseFit) -> NoiseFit:
         """Return a model that no single change improves."""
