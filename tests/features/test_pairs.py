@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from selection import select_features
-from selection.features.additive import interactions, pair_screen
+from selection.features.additive import pair_screen
 from selection.features.additive.term_space import TermSpace
 
 ROWS = 600
@@ -90,7 +90,7 @@ def test_a_worse_proxy_in_a_pair_is_dropped(columns, random):
     assert by_name(result)["c"].verdict == "drop"
 
 
-@pytest.mark.parametrize("work", [interactions.SCREEN_WORK, 2e7])
+@pytest.mark.parametrize("work", [pair_screen.SCREEN_WORK, 2e7])
 def test_a_wide_table_is_screened_in_tiles_or_by_its_promising_columns(random, monkeypatch, work):
     monkeypatch.setattr(pair_screen, "SCREEN_WORK", work)
     monkeypatch.setattr(pair_screen, "TILE_COLUMNS", 64)
