@@ -132,24 +132,30 @@ def with_optional(
     table: Table, about: SavedDescription, spec: TableSpec
 ) -> tuple[SavedDescription, list[Note]]:
     """Return the description with those optional columns as inputs that `table` can supply."""
-    fitted, usable, lacking = set(about.columns), [], []
-    for each in about.optional:
-        try:
-            # A name that differs only in its case may be that of another fitted column.
-            has = (name := table.find(each.name)) == each.name or name not in fitted
-            read_features(table, {each.name: each.rule}, date_order=spec.date_order)
-        except InputError:
-            has = False
-        if has:
-            usable.append(each)
-        else:
-            lacking.append(repr(each.name))
+    # A name that differs only in its case may be that of another fitted column.
+    names, fitted = set(table.names), set(about.columns)
+    spare = {name.casefold() for name in names - fitted}
+    present = [it for it in about.optional if it.name in names or it.name.casefold() in spare]
+    usable = _readable(table, present, spec)
+    read = {each.name for each in usable}
+    lacking = [repr(each.name) for each in about.optional if each.name not in read]
     message = (
         f"{table.source} has no usable column {listed(lacking, 'or')}, so the predictions average "
         f"over the subsets that do without {'it' if len(lacking) == 1 else 'them'}."
     )
     notes = [Note(code="fewer_subsets", message=message)] if lacking else []
     return about.model_copy(update={"inputs": [*about.inputs, *usable]}), notes
+
+
+def _readable(table: Table, inputs: list[Input], spec: TableSpec) -> list[Input]:
+    """Return the inputs that `table` can supply. Thousands are tried at once, and then halved."""
+    try:
+        read_features(table, {each.name: each.rule for each in inputs}, date_order=spec.date_order)
+    except InputError:
+        if not (half := len(inputs) // 2):
+            return []
+        return _readable(table, inputs[:half], spec) + _readable(table, inputs[half:], spec)
+    return inputs
 
 
 def read_inputs(table: Table, about: SavedDescription, spec: TableSpec) -> NewRows:
