@@ -98,6 +98,7 @@ def selection_of(
     if space.problem.predicts:
         with progress.stage("Averaging over the subsets"):
             predictor, additions = averaged_model(space, found, model_type, smooth)
+            predictor = predictor.with_usual_values(space.problem.features)
     names = [term.feature for term in space.mains]
     with progress.stage("Comparing the best subsets"):
         listed, notes = _listed_subsets(space, found)

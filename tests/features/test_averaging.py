@@ -166,6 +166,19 @@ def test_on_a_log_scale_the_band_levels_off_too(tmp_path, kind):
     assert upper[3] == pytest.approx(upper[2])
 
 
+@pytest.mark.parametrize("shape", ["line", "curve", "many small lines"])
+def test_the_band_of_a_row_with_a_blank_holds_what_the_blank_may_hide(tmp_path, shape):
+    random = np.random.default_rng(0)
+    x = np.c_[np.tile(random.normal(size=400), 3), random.normal(size=(1200, 7))]
+    hidden = 3 * np.sin(2 * x[:, 0]) if shape == "curve" else 3 * x[:, 0]
+    others = 0.3 * x[:, 1:].sum(axis=1) * (shape == "many small lines")
+    table = pl.DataFrame(x).with_columns(y=hidden + others + random.normal(size=1200))
+    _, model = saved(table[:400], tmp_path)
+    found = model.predict(table[400:].with_columns(column_0=np.nan)).frame
+    assert found["sd"].mean() == pytest.approx(np.hypot(hidden.std(), 1), rel=0.06)
+    assert table["y"][400:].is_between(found["lower"], found["upper"]).mean() > 0.93
+
+
 def test_a_straight_line_goes_on(tmp_path):
     _, model = saved(rising(np.asarray), tmp_path, family="linear")
     assert model.predict({"x": [300.0]}).frame["prediction"][0] == pytest.approx(100, rel=0.02)

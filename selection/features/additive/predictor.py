@@ -6,7 +6,7 @@ into the mean, the deviation and the interval of the target.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -17,13 +17,14 @@ from occam.subsets.block_design import Array
 from occam.subsets.posterior_mode import latent_variance
 from selection.dataset.records import Feature, cells
 from selection.dataset.spec import Task
-from selection.features.additive.terms import Columns, Line, Term
+from selection.features.additive.terms import RARE_ROWS, Columns, Line, Term
 from selection.features.explanations import Explanation
 from selection.features.fitted_noise import FittedNoise
 from selection.features.result import scaled
 from selection.predictions import Prediction
 
 PREDICTED_ROWS = 2048  # at a time: the columns of all terms over them are held at once
+USUAL_VALUES = 24  # that stand for a blank number: they have 99% of a normal's variance
 TOGETHER = (
     "all columns together"  # the joint term beside a pooled one, whose names would fill a page
 )
@@ -46,6 +47,8 @@ class AdditiveDescription(BaseModel):
     noise: FittedNoise = FittedNoise()
     lines: dict[str, Line] = {}
     """The line of each number whose effect levels off beyond its range."""
+    usual: dict[str, list[float]] = {}
+    """The means of equal parts of each number that was hardly ever blank, in a random order."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,7 @@ class AdditiveModel:
         about = model.description
         for columns, known in _chunks(data, rows, groups or {}):
             mean, variance = model.moments(columns, known)
+            model.allow_for_blanks(variance, columns, known)
             for name, extra in about.noise.gaps.items():
                 variance += extra * np.isnan(data[name][columns.rows]) if name in data else 0.0
             found = about.noise.predict(about.task, mean, variance, about.noise_variance, known)
@@ -179,6 +183,39 @@ class AdditiveModel:
         for term, extra_variance in zip(about.terms, about.term_variances, strict=True):
             variance += extra_variance * np.eye(about.outputs)[:, :, None] * columns.unknown(term)
         return about.centre + self.weights.reshape(len(design), -1).T @ design, variance
+
+    def with_usual_values(self, features: Sequence[Feature]) -> Self:
+        """Return the model that knows what a blank may hide, among these fitted `features`."""
+        random, read, usual = np.random.default_rng(0), {*self.features, *self.optional}, {}
+        for each in features:
+            if each.name in read and each.values is not None:
+                present = each.values[~np.isnan(each.values)]
+                if len(each.values) - len(present) <= RARE_ROWS:
+                    ordered = np.sort(present).repeat(1 + 10 * USUAL_VALUES // len(present))
+                    means = [part.mean() for part in np.array_split(ordered, USUAL_VALUES)]
+                    usual[each.name] = random.permutation(means).tolist()
+        return replace(self, description=self.description.model_copy(update={"usual": usual}))
+
+    def allow_for_blanks(self, variance: Array, columns: TermColumns, groups: Columns) -> None:
+        """Give the rows with a blank, in `variance`, the variance over the values that it may hide.
+
+        A term's prior variance is no guide to that: too small for a line, too large for a curve.
+        """
+        usual = {name: it for name, it in self.description.usual.items() if name in columns.data}
+        blanks = {name: np.isnan(columns.data[name][columns.rows]) for name in usual}
+        if not len(rows := np.flatnonzero(np.any([*blanks.values()], axis=0))):
+            return
+        data = {name: values[columns.rows][rows] for name, values in columns.data.items()}
+        known, found = {name: codes[rows] for name, codes in groups.items()}, []
+        for values in zip(*usual.values(), strict=True):
+            filled = {
+                name: np.where(blanks[name][rows], value, data[name])
+                for name, value in zip(usual, values, strict=True)
+            }
+            found.append(self.moments(TermColumns(data | filled, slice(0, len(rows))), known))
+        means, variances = map(np.array, zip(*found, strict=True))
+        gaps = means - means.mean(axis=0)
+        variance[:, :, rows] = (variances + gaps[:, :, None] * gaps[:, None]).mean(axis=0)
 
     def baseline(self) -> Array:
         """Return the latent values at which all terms have their average."""
