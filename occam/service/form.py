@@ -36,7 +36,7 @@ _LABELS = {
     "shape": "Image shape",
     "also": "Further criteria",
 }
-_ACRONYMS = re.compile(r"^(Clml|Pac)\b")
+_ACRONYMS = re.compile(r"^(Clml|Fdr|Pac)\b")
 _JOINED = ("order_by",)
 """Options that take several columns as one text, with commas between them."""
 _HELP = {"exclude": "Pick any that should play no part, such as those known only afterwards."}

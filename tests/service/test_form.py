@@ -63,6 +63,16 @@ def run(page, server):
     return server.job(page.url.partition("#")[2])
 
 
+def test_a_file_that_is_chosen_before_the_form_has_loaded_is_kept(server, page):
+    held = []
+    page.route("**/form.json", lambda route: held.append(route))
+    with page.expect_request("**/form.json"):
+        page.goto(server.url)
+    choose_file(page, "early.csv", ["x,y", "1,2", "3,5", "4,9"])
+    held[0].continue_()
+    expect(page.locator("#preview th bdi")).to_have_text(["x", "y"])
+
+
 def test_from_a_table_to_its_report(server, page):
     x = np.random.default_rng(0).normal(size=(80, 4)).round(3)
     rows = [

@@ -14,6 +14,8 @@ export function setUpSource(callback) {
     send(target.files[0]);
     target.value = "";
   };
+  // On a slow line, a file may have been chosen while the form was still on its way.
+  queueMicrotask(() => byId("upload").onchange({ target: byId("upload") }));
   const [form, card] = [byId("new"), byId("source")];
   form.ondragover = (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
