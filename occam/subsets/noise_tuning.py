@@ -48,6 +48,7 @@ REFIT_NATS = 2.0  # a move of the parameters that changes the evidence more retu
 MAX_REFITS, REFIT_OPERATIONS = 3, 5e8  # and the rows x weights^2 that such a refit may cost
 MANY_EFFECTS = 3000  # so many random effects determine every parameter well
 CROSSED_OPERATIONS = 1e5  # rows x parameters^2 up to which a whole Hessian is found anew
+ROUGH = 20.0  # nats of a move, after which an evidence is too rough for that Hessian to matter
 WELL_KNOWN, NEAR = 0.06, 20.0  # a parameter with this deviation stays put, within so many nats
 FIRST_DEVIATION = 0.1  # of a new parameter's posterior: only a step size for the differences
 
@@ -157,9 +158,12 @@ class NoiseTuningFitter(SubsetFitter):
         before, bounds = reduced.mode(self.likelihood, self._effects), observations.bounds
         covariance = _first_covariance(reduced.log_posterior, observations, self.anchor)
         point = maximise(reduced.log_posterior, self._point, covariance, bounds, self._tolerance)
+        gained = (
+            reduced.log_posterior(point) - observations.log_prior(self._point) - before.log_evidence
+        )
         cheap = len(point) ** 2 * self.design.rows <= CROSSED_OPERATIONS
         covariance = parameter_covariance(
-            reduced.log_posterior, point, observations, covariance, cheap
+            reduced.log_posterior, point, observations, covariance, cheap and abs(gained) < ROUGH
         )
         likelihood, effects = observations.at(point)
         after = reduced.mode(likelihood, effects)
@@ -168,9 +172,6 @@ class NoiseTuningFitter(SubsetFitter):
         new_fit = fit.fit + after.fit - before.fit
         noise, occam = observations.noise_at(point), min(total - new_fit, 0.0)
         anchor = Anchor(covariance, self._latent_of(reduced, after), tuple(observations.parameters))
-        gained = (
-            reduced.log_posterior(point) - observations.log_prior(self._point) - before.log_evidence
-        )
         return TunedNoise(
             noise, anchor, new_fit, occam, abs(gained), _deviation(likelihood, after.noise)
         )

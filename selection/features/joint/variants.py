@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 
 from occam.subsets.block_design import Subset
 from occam.subsets.gaussian_process import Lengths
-from occam.subsets.noise_tuning import TunedNoise
+from occam.subsets.noise_tuning import NoiseTuningFitter, TunedNoise
 from selection.features.additive.joint_term import JointTerm
 from selection.features.additive.term_space import TermSpace
 from selection.features.joint.column_search import ColumnSearch
+
+UNTUNED_LEAD = 3.0  # nats between two like variants, which tuning their noise does not make up
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,13 @@ class Variants:
             return tuned
         own = self.search.lengths_of(term)
         kept = self._with_lengths(term, {at: own[at] for at in lengths})
-        return max(tuned, kept, key=lambda each: self.fit(each).log_evidence)
+        fitted = [(each, *self._fitted(each, frozenset())) for each in (tuned, kept)]
+        firsts = [subsets.fit(blocks).log_evidence for _, subsets, blocks in fitted]
+        for first, (each, subsets, blocks) in zip(firsts, fitted, strict=True):
+            if first > max(firsts) - UNTUNED_LEAD:
+                self._fits[id(each), frozenset()] = each, subsets.tuned(blocks)
+        close = (each for each in (tuned, kept) if (id(each), frozenset()) in self._fits)
+        return max(close, key=lambda each: self.fit(each).log_evidence)
 
     def _with_lengths(self, term: JointTerm, lengths: Lengths) -> JointTerm:
         new = {self.search.axes[at].feature: math.exp(it) for at, it in lengths.items()}
@@ -50,14 +58,16 @@ class Variants:
     def fit(self, term: JointTerm, leaving: Subset = frozenset()) -> TunedNoise:
         """Return the evidence with `term` as the joint term, and without the blocks `leaving`."""
         if (key := (id(term), leaving)) not in self._fits:
-            self._fits[key] = term, self._new_fit(term, leaving)
+            subsets, blocks = self._fitted(term, leaving)
+            self._fits[key] = term, subsets.tuned(blocks)
         return self._fits[key][1]
 
-    def _new_fit(self, term: JointTerm, leaving: Subset) -> TunedNoise:
+    def _fitted(self, term: JointTerm, leaving: Subset) -> tuple[NoiseTuningFitter, Subset]:
+        """Return a fitter of that model alone and its blocks, before its noise is tuned."""
         space, settings = self.space, self.space.subsets.fit(self.subset).settings
         (joint,) = (at for at in self.subset if isinstance(space.terms[at], JointTerm))
         others = self.subset - leaving - {joint}
         subsets = space.only(others, [term])
         priors = dict(enumerate(settings[at] for at in [*sorted(others), joint]))
         subsets.fit_from(priors)
-        return subsets.tuned(frozenset(priors))
+        return subsets, frozenset(priors)
