@@ -11,6 +11,7 @@ From the bottom up:
 - `gaussian_process` makes a block of a kernel, and tunes its length scales.
 - `posterior_mode` and `mode_solvers` fit it under a fixed prior, by least squares or `newton`.
 - `row_sample` and `sampled_newton` spare a long table most of its Hessians.
+- `row_threads` shares out the chunks of such a table.
 - `block_priors` and `subset_evidence` tune the priors, and give a subset's evidence.
 - `noise_models`, `observations`, `noise_parameters` and `noise_tuning` do the same for the noise.
 - `subset_search`, `subset_sampler` and `inclusion` work on the posterior over subsets.

@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import NDArray
 
+from occam.subsets.row_threads import threaded
+
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Subset = frozenset[int]
@@ -180,8 +182,9 @@ class BlockDesign:
         kept = {at: self._held.pop(at) for at in blocks if at in self._held}
         while width + self._width_of(self._held) - 1 > self._room:
             del self._held[next(iter(self._held))]
-        for at in blocks:
-            self._held[at] = kept[at] if at in kept else self._build(at)
+        new = [at for at in blocks if at not in kept]
+        kept |= zip(new, threaded(self._build, new), strict=True)
+        self._held |= {at: kept[at] for at in blocks}
 
     def _build(self, at: int) -> Float[Array, "width rows"]:
         if (built := self.blocks[at].built) is None:

@@ -28,6 +28,7 @@ from occam.subsets.posterior_mode import (
     posterior_variances,
 )
 from occam.subsets.random_effects import EffectPrecision, EffectSets
+from occam.subsets.row_threads import threaded
 
 MAX_ROUNDS = 100  # of renewing the curvature; a log-concave posterior needs under ten
 QUICK = 0.2  # a step must shrink the decrement to this share, or the curvature is renewed
@@ -208,11 +209,16 @@ class Newton:
             found = position[len(prior) :].reshape(outputs, -1)
             latent = self.effects.at_rows(found)
         fit, gradient = 0.0, -weights / prior
-        for rows, parts in self.design.parts(blocks):
+
+        def of_chunk(chunk: tuple[slice, list[Array]]) -> tuple[float, Array]:
+            rows, parts = chunk
             latent[:, rows] += combined(parts, weights)
             density, slopes[:, rows] = self.likelihood.density_and_slope(latent[:, rows], rows)
-            fit += float(density.sum())
-            gradient += np.concatenate([part @ slopes[:, rows].T for part in parts]).ravel()
+            return float(density.sum()), np.concatenate([it @ slopes[:, rows].T for it in parts])
+
+        for density, slope in threaded(of_chunk, self.design.parts(blocks)):
+            fit += density
+            gradient += slope.ravel()
         if self.effects:
             prior_gradient = self.effects.precision_times(found)
             fit -= float((prior_gradient * found).sum()) / 2

@@ -19,6 +19,7 @@ from occam.errors import OccamError
 from occam.subsets.block_design import Array, BlockDesign, Indices
 from occam.subsets.glm_likelihoods import Curvature, Latent, Likelihood
 from occam.subsets.random_effects import EffectPrecision, Effects
+from occam.subsets.row_threads import threaded
 
 PRODUCT_ROWS = 48  # of a symmetric product, formed at once; the part below them is skipped
 INERT = 1e-4  # a weight with less prior variance and leverage than this moves no row
@@ -206,8 +207,13 @@ def gram_and_coupling(
     """Return X'WX - X'WZ A^-1 Z'WX, and X'WZ A^-1: how far the effects yield to each weight."""
     gram = np.zeros((width * len(curvature),) * 2)
     coupling = effects.no_coupling(width) if effects else gram[:, :0]
-    for rows, columns in chunks:
-        gram += weighted_product(columns, columns, curvature[:, :, rows])
+
+    def of_chunk(chunk: tuple[slice, Array]) -> tuple[slice, Array, Array]:
+        rows, columns = chunk
+        return rows, columns, weighted_product(columns, columns, curvature[:, :, rows])
+
+    for rows, columns, product in threaded(of_chunk, chunks):
+        gram += product
         if effects:
             effects.add_coupling(coupling, columns, rows)
     if not effects:
@@ -228,10 +234,17 @@ def outside_from_rows(
     own, cross = np.zeros((count, size, size)), np.zeros((inside * outputs, count * size))
     gradient = np.zeros((count, size))
     coupling = effects.no_coupling(inside + count * width) if effects else cross[:0]
-    for rows, columns in design.chunks([*mode.blocks, *blocks]):
+
+    def of_chunk(chunk: tuple[slice, Array]) -> tuple[slice, Array, Array, Array]:
+        rows, columns = chunk
         curvature, stacked = at.curvature[:, :, rows], columns[inside:].reshape(count, width, -1)
-        own += weighted_product(stacked, stacked, curvature)
-        cross += weighted_product(columns[:inside], columns[inside:], curvature)
+        crossed = weighted_product(columns[:inside], columns[inside:], curvature)
+        return rows, columns, weighted_product(stacked, stacked, curvature), crossed
+
+    chunks = design.chunks([*mode.blocks, *blocks])
+    for rows, columns, square, crossed in threaded(of_chunk, chunks):
+        own += square
+        cross += crossed
         gradient += (columns[inside:] @ at.slope[:, rows].T).reshape(count, size)
         if effects:
             effects.add_coupling(coupling, columns, rows)

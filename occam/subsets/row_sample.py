@@ -21,6 +21,7 @@ from occam.subsets.posterior_mode import (
     latent_variance,
     outside_from_rows,
 )
+from occam.subsets.row_threads import threaded
 
 SAMPLED_ROWS = 8192  # they give a curvature to within about 2%
 LONG = 3  # times as many rows, from which the sample saves more than it costs
@@ -28,6 +29,7 @@ ROWS_A_COLUMN = 50  # at least, among those in which a sparse column is large
 ROWS_A_WEIGHT = 25  # at least, for which a large model gets a larger sample
 EVEN = 0.1  # of the sample is drawn whatever the curvature, so that no row's weight is huge
 SUITED = 0.3  # of its size must be effective, for a sample to steer under another curvature
+RUN_ROWS = 2200  # of a product, so that the usual sample is four tasks for threads
 KEPT_BLOCKS = 64  # whose sampled columns are kept
 SEED = 0x5A3F1E  # simulated columns often come from a small seed, and would then decide the draw
 
@@ -55,6 +57,7 @@ class RowSample:
         self.chances = np.minimum(chances[self.rows], 1.0)
         self.curvature = curvature[:, :, self.rows] / self.chances
         """The weighted curvature of the rows that were drawn."""
+        self._runs = [slice(at, at + RUN_ROWS) for at in range(0, len(self.rows), RUN_ROWS)]
         self._kept = lru_cache(KEPT_BLOCKS)(partial(whole.taken, rows=self.rows))
 
     def under(self, curvature: Curvature, weights: int) -> "RowSample":
@@ -73,13 +76,18 @@ class RowSample:
 
     def gram(self, blocks: Sequence[int]) -> Array:
         """Return an estimate of X'WX."""
-        columns = self.columns(blocks)
-        return gram_and_coupling([(slice(None), columns)], len(columns), self.curvature, None)[0]
+        return self.product(self.columns(blocks), self.curvature)
+
+    def product(self, columns: Array, curvature: Curvature) -> Array:
+        """Return X'WX over the rows that were drawn, given their columns and weighted curvature."""
+        chunks = ((run, columns[:, run]) for run in self._runs)
+        return gram_and_coupling(chunks, len(columns), curvature, None)[0]
 
     def variances(self, columns: Array, precision: WeightPrecision) -> Curvature:
         """Return var(X w) in each row that was drawn, given its `columns`."""
         live, covariance = precision.live(len(self.curvature))
-        return latent_variance(columns[live], covariance)
+        parts = threaded(lambda run: latent_variance(columns[live, run], covariance), self._runs)
+        return np.concatenate(list(parts), axis=2)
 
     def outside(
         self, mode: PosteriorMode, blocks: Sequence[int], at: Expansion
@@ -99,7 +107,7 @@ class RowSample:
         cross = mode.precision.gram @ regression + regression / prior[:, None]
         shape = found.gradient.shape
         left, right = (each.T.reshape(*shape, -1) for each in (regression, cross - found.cross))
-        gradient = [self.whole.transposed_times(each, at.slope) for each in blocks]
+        gradient = list(threaded(partial(self.whole.transposed_times, values=at.slope), blocks))
         own = found.own + left @ right.swapaxes(1, 2)
         return CandidateCurvature(own, cross, np.reshape(gradient, shape))
 

@@ -283,7 +283,7 @@ class SampledNewton(Newton):
             if here is before or hessian.decrement(here) < FAR / 100:
                 break
             curvature = self.likelihood.curvature(here.latent, rows) / sample.chances
-            hessian = Hessian(WeightPrecision(weighted_product(columns, columns, curvature), prior))
+            hessian = Hessian(WeightPrecision(sample.product(columns, curvature), prior))
             self.work += len(rows) * len(prior) ** 2 + CALL_OVERHEAD
         return here.position
 

@@ -13,6 +13,7 @@ from occam.subsets.block_design import Indices
 from occam.subsets.noise_models import NoiseModel, marginal_widths
 from occam.subsets.noise_tuning import Anchor
 from occam.subsets.observations import Observations
+from occam.subsets.row_threads import row_threads
 from occam.subsets.subset_search import LearnedShare, Uniform
 from occam.subsets.survival_times import FollowUp
 from selection.dataset.records import Feature, GroupColumn, Ordering, Target
@@ -153,8 +154,16 @@ def task_of(target: Target, noise: NoiseModel) -> Task:
 
 @contextmanager
 def threads_for(problem: FeatureProblem) -> Iterator[None]:
-    """Keep linear algebra on one thread while the context lasts, unless the table is long."""
-    with _thread_pools().limit(limits=1 if problem.n < THREADED_ROWS else None, user_api="blas"):
+    """Keep BLAS on one thread while the context lasts, unless the table is long.
+
+    A long table of classes has that many threads for its chunks instead; see `row_threads`.
+    """
+    blas, is_long = _thread_pools().select(user_api="blas"), problem.n >= THREADED_ROWS
+    if is_long and not problem.target.unordered_classes:
+        yield
+        return
+    count = min((each["num_threads"] for each in blas.info()), default=1) if is_long else 1
+    with blas.limit(limits=1), row_threads(count):
         yield
 
 

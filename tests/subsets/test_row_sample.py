@@ -9,6 +9,7 @@ from occam.subsets.block_design import Block, BlockDesign
 from occam.subsets.glm_likelihoods import CategoricalResponse, PoissonResponse
 from occam.subsets.newton import Newton
 from occam.subsets.row_sample import RowSample
+from occam.subsets.row_threads import row_threads
 from occam.subsets.subset_evidence import SubsetFitter
 
 ROWS, RARE = 30_000, 20
@@ -118,6 +119,16 @@ def test_subsets_near_a_known_one_have_the_evidence_of_all_rows(kind, strength, 
     errors = [np.linalg.norm(it[1:] - it[0], axis=1) for it in (held_out, exact_held_out)]
     assert errors[0] == pytest.approx(errors[1], rel=0.1)  # they are the errors of gaps
     assert count <= exact_count / 3
+
+
+def test_threads_change_no_figure():
+    def figures(threads):
+        with row_threads(threads):
+            design, signal, random = curves_and_signal()
+            subsets, best = SubsetFitter(design, response(2, signal, random)), frozenset({0, 1})
+            return [subsets.fit(best).log_evidence, *subsets.scan(best, range(2, 9))]
+
+    assert figures(3) == figures(1)
 
 
 def test_a_mode_under_another_likelihood_is_only_a_start():
