@@ -64,11 +64,16 @@ class RowSample:
         """Return these rows under another curvature, or new ones if too few of them carry it."""
         shares = _shares(curvature)[self.rows] / self.chances
         needed = SUITED * max(SAMPLED_ROWS, ROWS_A_WEIGHT * weights)
-        if needed * (1 - self.chances) @ shares**2 > 1 or abs(shares.sum() - 1) > 4 / needed**0.5:
+        if needed * self._variance(shares) > 1 or abs(shares.sum() - 1) > 4 / needed**0.5:
             return RowSample(self.whole, curvature, weights)
         other = copy(self)
         other.curvature = curvature[:, :, self.rows] / self.chances
         return other
+
+    @property
+    def variance(self) -> float:
+        """The relative variance of the sample's total curvature: one over its effective size."""
+        return self._variance(_shares(self.curvature))
 
     def columns(self, blocks: Sequence[int]) -> Array:
         """Return the intercept and the columns of `blocks`, over the rows that were drawn."""
@@ -110,6 +115,9 @@ class RowSample:
         gradient = list(threaded(partial(self.whole.transposed_times, values=at.slope), blocks))
         own = found.own + left @ right.swapaxes(1, 2)
         return CandidateCurvature(own, cross, np.reshape(gradient, shape))
+
+    def _variance(self, shares: Array) -> float:
+        return float((1 - self.chances) @ shares**2)
 
     def _block(self, at: int) -> Block:
         return Block(lambda rows: self._kept(at)[:, rows], self.whole.blocks[at].shapes)

@@ -8,6 +8,7 @@ the best one by columns that explain next to nothing.
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -99,7 +100,7 @@ class _KnownMode:
             regression[:, new] = self._sampled.root.T @ whitened
             left = weighted_product(columns, columns, sample.curvature) - whitened.T @ whitened
             # The regression uses up more of the sample's degrees of freedom than of all rows'.
-            left /= 1 - len(self._columns) * (1 / len(sample.rows) - 1 / self._design.rows)
+            left /= 1 - len(self._columns) * sample.variance
         shared = known.precision.gram @ regression
         gram = regression.T @ shared
         gram[new[:, None], new] += left
@@ -174,10 +175,11 @@ class SampledNewton(Newton):
         near = [each for each in self._known if each.least_nats(blocks) < NEAR_NATS]
         near.sort(key=lambda each: len({*blocks}.symmetric_difference(each.mode.blocks)))
         for known in near[:TRIED_MODES]:
-            if mode := self._from_known(known, blocks, prior):
-                self._known.remove(known)
-                self._known.insert(0, known)
-                return mode
+            with suppress(OccamError):  # an estimate need not be positive definite
+                if mode := self._from_known(known, blocks, prior):
+                    self._known.remove(known)
+                    self._known.insert(0, known)
+                    return mode
         mode = super().mode(blocks, prior, start)
         self._remember(mode, self._terms(mode))
         return mode
@@ -309,9 +311,6 @@ class SampledNewton(Newton):
             gram *= change.growth
         else:
             gram += weighted_product(columns, columns.view(), change.curvature)
-        try:
-            mode = self._found(blocks, here, Hessian(WeightPrecision(gram, prior)))
-        except OccamError:  # the estimate is not positive definite
-            return None
+        mode = self._found(blocks, here, Hessian(WeightPrecision(gram, prior)))
         self._latest = _Sampled(mode, sample, columns, variances)
         return mode
