@@ -36,6 +36,9 @@ KEPT_MODES, TRIED_MODES = 8, 2  # whose curvature is kept, and is tried for one 
 NEAR_NATS = 150.0  # by the quadratic: a mode that is farther is not even checked
 SMALL_DRIFT = 1.0  # a correction of first order leaves an error of at most a quarter of the drift
 MOST_DRIFT = 4.0  # up to this, the sample gives the whole change to within about 0.15 nat
+# A model with fewer effective parameters is allowed less in proportion. Its drift lies in a few
+# directions, whose wrong curvature would misjudge the other priors of their block.
+MANY_PARAMETERS = 100.0
 NEW_LEVERAGE = 0.008  # of the sample's size: new blocks with less are off by under 0.1 nat
 PEAK_SHARE = 0.002  # of a column's sum of squares, from which a row's own leverage is worked out
 STEEP_ROWS = 2000  # so is that of the rows that fit worst, whose densities depend most on it
@@ -300,14 +303,15 @@ class SampledNewton(Newton):
         if (precision.covariance[new] * gram[new]).sum() > NEW_LEVERAGE * sample.size:
             return None
         variances = sample.variances(columns, precision)
-        if known.change(variances, combined([columns], weights)).drift > MOST_DRIFT:
+        share = min(precision.effective_parameters / MANY_PARAMETERS, 1.0)
+        if known.change(variances, combined([columns], weights)).drift > share * MOST_DRIFT:
             return None
         point, hessian = partial(self._point, blocks, prior), Hessian(precision)
         here = newton_steps(point, point(weights), hessian, 10 * self._tolerance)
         change = known.change(variances, here.latent[:, sample.rows])
-        if change.drift > MOST_DRIFT or hessian.decrement(here) > self._tolerance:
+        if change.drift > share * MOST_DRIFT or hessian.decrement(here) > self._tolerance:
             return None
-        if change.drift < SMALL_DRIFT:
+        if change.drift < share * SMALL_DRIFT:
             gram *= change.growth
         else:
             gram += weighted_product(columns, columns.view(), change.curvature)

@@ -29,7 +29,6 @@ from occam.subsets.random_effects import EffectSets
 from occam.subsets.sampled_newton import SampledNewton
 
 TOLERANCE = 0.3  # nats left to gain by tuning; the sums over the grids make up most of the rest
-A_BLOCK = 0.05  # or so many for each of many blocks, whose grids then make up more
 MAX_ROUNDS = 40  # of tuning the priors; a fit that needs more is marked as not converged
 MAX_BYTES = 2**31  # of one matrix, unless the caller sets another limit
 KEPT_MODE_BYTES = 2**26  # of the latest modes, from which scans start
@@ -197,7 +196,7 @@ class SubsetFitter:
                 at: it[0, 0] - self.grid.log_hyperprior(at, (0, 0)) for at, it in grids.items()
             }
             gains = {at: float(each.max() - each[settings[at]]) for at, each in grids.items()}
-            settled = sum(gains.values()) < max(TOLERANCE, min(A_BLOCK * len(gains), 2 * TOLERANCE))
+            settled = sum(gains.values()) < TOLERANCE
             if settled or not rounds_left:
                 break
             better = self._improve(mode, settings, grids, gains)
