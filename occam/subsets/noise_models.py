@@ -118,6 +118,11 @@ class RandomIntercepts:
     one_group: str | None = None
     """What a single group is called, where the name does not say that."""
 
+    @property
+    def is_column(self) -> bool:
+        """Whether `name` is that of a column, from which a new row's group can be read."""
+        return self.one_group is None
+
     def on(self, rows: Indices) -> Self:
         """Return the groups of these rows alone."""
         return replace(self, codes=self.codes[rows])

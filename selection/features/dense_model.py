@@ -37,6 +37,7 @@ KNOTS = 33  # of a number's axis, of which a wide table stores thousands
 JOINT_COLUMNS = 64  # in more dimensions, a smooth function is all but a sum of lines
 LANDMARKS, LEAST_LANDMARKS = 256, 48
 WORTHWHILE = 0.5  # nats that the mixture must gain, or it would ask for every column in vain
+BEATEN = 2.0  # standard errors behind, at which it would only insure against a few stray rows
 MOST_SHARE = 0.9  # the subsets keep the rest, for the rows on which the dense model goes wrong
 SHARES = np.linspace(0, 1, 101)
 
@@ -53,7 +54,7 @@ class DenseModel:
 
 
 def dense_model(space: TermSpace, top: Subset, to_all: float) -> DenseModel | None:
-    """Return the dense model, unless it adds next to nothing or costs too much.
+    """Return the dense model, unless it is beaten, adds next to nothing or costs too much.
 
     `top` is the most probable subset, and `to_all` turns its log evidence into that of them all.
     """
@@ -68,8 +69,9 @@ def dense_model(space: TermSpace, top: Subset, to_all: float) -> DenseModel | No
         subsets.fit(subset | {at + 1}, subset)
         subset |= {at + 1}
     gain = subsets.fit(subset).log_evidence - subsets.fit(top).log_evidence - to_all
-    share, worth = stacking(subsets.leave_one_out(subset) - subsets.leave_one_out(top), gain)
-    if worth < WORTHWHILE:
+    gains = subsets.leave_one_out(subset) - subsets.leave_one_out(top)
+    share, worth = stacking(gains, gain)
+    if worth < WORTHWHILE or gain < -BEATEN * float(gains.std()) * math.sqrt(len(gains)):
         return None
     return DenseModel(offered.model(subset), gain, min(share, MOST_SHARE))
 

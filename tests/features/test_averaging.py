@@ -224,3 +224,17 @@ def test_no_fine_term_repeats_a_series_through_columns_that_wander(tmp_path, see
     result, _ = saved(pl.DataFrame({"u": u, "v": v, "y": 2 * u + 2 * v + noise}), tmp_path)
     assert (result.selected, result.noise.chosen.order is None) == (["u", "v"], False)
     assert "fine_term" not in codes(result)
+
+
+def test_one_more_repeat_of_a_recipe_gets_that_recipes_own_effect(tmp_path):
+    """Without it the error would be 1, the deviation of the effect."""
+    random = np.random.default_rng(0)
+    recipes, own = np.repeat(random.normal(size=(150, 2)), 4, axis=0), random.normal(size=150)
+    age = random.uniform(size=600)
+    mean = 2 * recipes.sum(axis=1) + 3 * age + np.repeat(own, 4)
+    table = pl.DataFrame(recipes).with_columns(age=age, y=mean + random.normal(size=600) / 5)
+    order = random.permutation(600)
+    result, model = saved(table[order[:500]], tmp_path, effort=0.2)
+    assert "repeated rows" in result.noise.chosen.description
+    found = model.predict(table[order[500:]]).frame["prediction"].to_numpy()
+    assert np.sqrt(np.mean((found - mean[order[500:]]) ** 2)) < 0.4

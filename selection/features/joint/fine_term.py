@@ -7,6 +7,8 @@ selected columns, and changes no verdict.
 It must earn its place beside the noise model: where like rows lie next to each other, it could
 otherwise repeat a series along them. Once it has, a series along the file's rows is left out of the
 fit. A new row has no place in that order, so what the columns can say of the series is theirs.
+The random effect of repeated rows is left out from the start. Only its columns can tell that a new
+row is one more repeat, so the term must be free to learn that effect.
 """
 
 from dataclasses import dataclass, replace
@@ -16,6 +18,7 @@ import numpy as np
 from occam import limits
 from occam.subsets.block_design import Array, Subset
 from occam.subsets.gaussian_process import Points, landmark_rows, spread_rows
+from occam.subsets.noise_models import NoiseModel
 from selection.features.additive.joint_term import JointTerm, axis_of
 from selection.features.additive.term_space import TermSpace
 from selection.features.joint.column_search import (
@@ -30,7 +33,8 @@ MOST_WEIGHTS = 1000  # of the term: their covariance is stored, in 8 MB
 RANK_WORK = 1.2e9  # rows x weights^2 of the term: some ten seconds for its tuning and its fits
 LEAST_WEIGHTS = 200  # a table too long for so many has little to gain over the search's term
 FIRST_RANK = 300  # landmarks with which the length scales are tuned at first
-NEIGHBOURS, SCREEN_Z = 3, 2.5  # the screen decides only what is tried
+NEIGHBOURS = 3
+SCREEN_Z = 1.0  # low, since flexible terms leave neighbours' residuals less alike than chance
 DECISIVE = 5.0  # nats that the term must gain, with its length scales paid for
 
 
@@ -51,6 +55,9 @@ class FineTerm:
 
 def fine_term(space: TermSpace, best: Subset) -> FineTerm | None:
     """Return the fine term over the columns of `best`, or None unless the evidence is decisive."""
+    noise = space.subsets.solution(best).noise
+    if len(named := tuple(each for each in noise.groups if each.is_column)) < len(noise.groups):
+        space = _under(replace(noise, groups=named), space, best)
     if (term := _proposal(space, best)) is None:
         return None
     offered, at = space.with_pairs([*space.pairs, term], frozenset()), len(space.terms)
@@ -60,9 +67,14 @@ def fine_term(space: TermSpace, best: Subset) -> FineTerm | None:
     noise = space.subsets.solution(best).noise
     if noise.series and noise.series.name is None:
         noise = replace(noise, series=None)
-    fitter, settings = NoiseFitter(offered), offered.subsets.fit(best | {at}, best).settings
-    fitted = fitter.fit(noise, np.zeros(space.problem.n, np.bool_), settings)
-    return FineTerm(term, fitter.space_of(fitted), gain)
+    offered.subsets.fit(best | {at}, best)
+    return FineTerm(term, _under(noise, offered, best | {at}), gain)
+
+
+def _under(noise: NoiseModel, space: TermSpace, subset: Subset) -> TermSpace:
+    """Return `space` under another noise model, which is tuned for `subset`."""
+    fitter, none_aside = NoiseFitter(space), np.zeros(space.problem.n, np.bool_)
+    return fitter.space_of(fitter.fit(noise, none_aside, space.subsets.fit(subset).settings))
 
 
 def _proposal(space: TermSpace, best: Subset) -> JointTerm | None:
