@@ -126,7 +126,7 @@ def regroup() -> None:
         fit.pause()
 
 
-class _Fit(greenlet):
+class _Fit(greenlet):  # type: ignore[misc]
     """One task of a batch, as a coroutine."""
 
     def __init__(self, batch: "_Batch", work: Callable[[], None]) -> None:
@@ -263,7 +263,7 @@ class _Batch:
             return _stack(values)
         before, kept = self._kept.pop(first.shape, ([], None))
         is_same = len(before) == len(values) and all(
-            known() is each and version == each._version
+            version == each._version and known() is each
             for (known, version), each in zip(before, values, strict=True)
         )
         kept = kept if is_same else None
@@ -292,7 +292,7 @@ def _copied(tensors: Sequence[Tensor]) -> list[Tensor]:
         return [each.cpu() for each in tensors]
     is_uniform = all(each.dtype == away[0].dtype for each in away)
     whole = torch.cat([it.flatten() if is_uniform else it.flatten().double() for it in away]).cpu()
-    parts = iter(whole.split([each.numel() for each in away]))
+    parts = iter(torch.split(whole, [each.numel() for each in away]))
     return [it if it.is_cpu else next(parts).view(it.shape).to(it.dtype) for it in tensors]
 
 

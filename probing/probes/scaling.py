@@ -120,7 +120,7 @@ class VectorScaling:
         centre, factor = (torch.tensor(it, device=device) for it in (self.centre, self.factor))
         exact = np.float32 if np.can_cast(vectors.dtype, np.float32) else np.float64
         for rows in _chunks(vectors, _STORED_ELEMENTS if found.is_cpu else _CARD_ELEMENTS):
-            part = torch.from_numpy(np.require(vectors[rows], exact, "CWE")).to(device)
+            part = torch.from_numpy(np.require(vectors[rows], exact, ("C", "W", "E"))).to(device)
             found[rows] = part.to(torch.float64, copy=True).sub_(centre).mul_(factor)
         return found
 
