@@ -23,7 +23,7 @@ from occam.laplace.lockstep import in_lockstep
 from occam.learner import Learner, Rows, Scored
 from occam.memory import halving
 from occam.ranking.comparison import FittedCandidate, compare_candidates
-from occam.ranking.gaps import gap_stderr, sampling_variance
+from occam.ranking.gaps import gap_stderr
 from probing.architectures import LINEAR, MLP, ProbeArchitecture
 from probing.candidates import note_caveats, probe_candidate, word_identity_candidate
 from probing.data.examples import EncodedExamples, ProbeExamples, Representation
@@ -49,7 +49,6 @@ Answer = TypeVar("Answer")
 
 _MORE_VECTORS = 4  # times as many Lanczos vectors for close leaders, which halves their error
 _MAX_CLOSE = 4  # leaders that may be rescored; a rank below these decides nothing
-_SLIGHT_VARIANCE = 0.25  # of the sample's: more vectors would then narrow a gap's error by under 9%
 _NEGLIGIBLE_STDERR = 0.25  # nats: a Bayes factor of 1.3, not worth more vectors
 
 
@@ -309,9 +308,6 @@ def _rescore_close_leaders(stages: _Stages, fits: list[ProbeFit]) -> list[ProbeF
         if best.log_evidence - _log_evidence(fits[index])
         <= 2 * math.hypot(best.stderr, fits[index].evidence.stderr)
     ]
-    leader = fits[order[0]]
-    rivals = [index for index in close[1:] if _is_blurred(stages, leader, fits[index])]
-    close = [order[0], *rivals]
     noisy = [index for index in close if fits[index].evidence.stderr > _NEGLIGIBLE_STDERR]
     if len(close) > 1 and noisy:
         tasks = [_with_more_vectors(fits[index]) for index in noisy]
@@ -319,13 +315,6 @@ def _rescore_close_leaders(stages: _Stages, fits: list[ProbeFit]) -> list[ProbeF
         for index, fit in zip(noisy, rescored, strict=True):
             fits[index] = fit
     return fits
-
-
-def _is_blurred(stages: _Stages, first: ProbeFit, second: ProbeFit) -> bool:
-    """Return whether random vectors add much to the error that a gap has from the sample."""
-    scores = (stages.plan.examples.by_unit(each.scores) for each in (first, second))
-    own = math.hypot(first.evidence.stderr, second.evidence.stderr)
-    return own**2 > _SLIGHT_VARIANCE * (sampling_variance(*scores) or 0.0)
 
 
 def _with_more_vectors(fit: ProbeFit) -> ProbeFit:

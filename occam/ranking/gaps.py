@@ -80,19 +80,15 @@ def gap_stderr(
         return 0.0
     if first.name not in scores or second.name not in scores:
         return None
-    if (sampling := sampling_variance(scores[first.name], scores[second.name])) is None:
+    differences = scores[first.name] - scores[second.name]
+    if len(differences) < 2:
         return None
+    sampling = len(differences) * float(differences.var(ddof=1))
     own = sum(each.stderr**2 + ((each.seed_spread or 0.0) / 2) ** 2 for each in (first, second))
     if criterion != "evidence":
         infos = (each.criteria_info.get(criterion, CriterionInfo()) for each in (first, second))
         own = sum((info.random_error or 0.0) ** 2 for info in infos)
     return math.sqrt(sampling + own)
-
-
-def sampling_variance(first: NDArray[np.float64], second: NDArray[np.float64]) -> float | None:
-    """Return the variance of a gap from two candidates' scores by group, if there are several."""
-    differences = first - second
-    return len(differences) * float(differences.var(ddof=1)) if len(differences) > 1 else None
 
 
 def _with_evidence(candidate: C, n: int) -> C:

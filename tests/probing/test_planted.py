@@ -191,18 +191,6 @@ def test_close_leaders_get_more_random_vectors(rank_arrays):
     assert second.gap < 0.01  # the vectors are shared, so the errors are too
 
 
-def test_a_tie_that_the_sample_cannot_break_gets_no_more_vectors(rank_arrays):
-    y, x = classes(5, d=30)
-    order = np.arange(len(y))
-    for label in range(5):  # the same pairs of vector and label, at other examples
-        order[y == label] = np.roll(order[y == label], 1)
-    options = {"probe": "linear", "curvature": "lanczos"}
-    alone = rank_arrays(y, {"a": x}, **options).candidates[0]
-    first, second = rank_arrays(y, {"a": x, "b": x[order]}, **options).candidates[:2]
-    assert second.gap < 2 * math.hypot(first.stderr, second.stderr) < second.gap_stderr
-    assert alone.stderr in (first.stderr, second.stderr)
-
-
 def test_regression_evidence_is_in_the_labels_own_units(rank_arrays):
     rng = np.random.default_rng(3)
     x = rng.normal(size=(120, 4))
