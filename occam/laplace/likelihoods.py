@@ -212,6 +212,11 @@ class Bernoulli(Likelihood):
         sign = 2 * y[:, None] - 1
         return sign * torch.sigmoid(-sign * f)
 
+    def log_prob_and_gradient(self, f: Outputs, y: Labels) -> tuple[Float[Tensor, " n"], Outputs]:
+        sign = (2 * y[:, None] - 1).to(f.dtype)
+        margins = sign * f
+        return logsigmoid(margins[:, 0]), sign * torch.sigmoid(-margins)
+
     @batched
     def hessian_root(self, f: Outputs, y: Labels | None = None) -> HessianRoot:
         return HessianRoot((torch.sigmoid(f) * torch.sigmoid(-f)).sqrt()[:, None])

@@ -263,7 +263,7 @@ class _Batch:
             return _stack(values)
         before, kept = self._kept.pop(first.shape, ([], None))
         is_same = len(before) == len(values) and all(
-            version == each._version and known() is each
+            (id(known()), version) == (id(each), each._version)
             for (known, version), each in zip(before, values, strict=True)
         )
         kept = kept if is_same else None

@@ -64,6 +64,13 @@ def lower_product(a: Float[Tensor, "m k"]) -> Float[Tensor, "m m"]:
     return matrix
 
 
+def large_empty(like: Tensor) -> Tensor:
+    """Return `torch.empty_like`. NumPy asks for huge pages, which are far quicker to fill."""
+    if not (_are_plain(like, like) and like.dtype in (torch.float32, torch.float64)):
+        return torch.empty_like(like)
+    return torch.from_numpy(np.empty_like(like.numpy()))
+
+
 def affine(
     x: Float[Tensor, "n d"], matrix: Float[Tensor, "c d"], bias: Float[Tensor, " c"]
 ) -> Float[Tensor, "n c"]:

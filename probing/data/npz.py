@@ -12,7 +12,9 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -46,6 +48,7 @@ MATCHED_SETS = "matched_sets"
 COLUMNS = (LABELS, GROUPS, FORMS, IDS, TEXTS, MATCHED_SETS)
 """The arrays with one entry for each example."""
 VERSION = 1  # of the format; a later one is refused, with advice to upgrade
+_Update = Callable[[bytes | memoryview], None]
 _REMEDY = "Write it with numpy.savez(path, labels=y, name=x)."
 
 
@@ -119,18 +122,19 @@ def read_npz(path: Path, spec: RepresentationSpec, journal: Journal) -> NpzConte
             f"--match-by {spec.match_by} does not go with --representations. "
             f"Add an array {MATCHED_SETS!r} to {path}."
         )
-    for name in names:
-        stored = NpzArray(path, name)
-        if name in (*COLUMNS, given):
-            columns[name] = _read_column(stored, len(labels))
-            digest.update(repr((name, columns[name].tolist())).encode())
-        elif name != ABOUT:
-            vectors = _read_vectors(stored, len(labels))
-            digest.update(repr((name, vectors.shape, vectors.dtype.str)).encode())
-            digest.update(np.ascontiguousarray(vectors).data)
-            width, control = vectors.shape[1], controls.get(name)
-            checked = NpzArray(path, name, is_checked=True)
-            representations.append(Representation(name, None, width, checked, control=control))
+    with _hashing_aside(digest.update) as add:
+        for name in names:
+            stored = NpzArray(path, name)
+            if name in (*COLUMNS, given):
+                columns[name] = _read_column(stored, len(labels))
+                add(repr((name, columns[name].tolist())).encode())
+            elif name != ABOUT:
+                vectors = _read_vectors(stored, len(labels))
+                add(repr((name, vectors.shape, vectors.dtype.str)).encode())
+                add(np.ascontiguousarray(vectors).data)
+                width, checked = vectors.shape[1], NpzArray(path, name, is_checked=True)
+                control = controls.get(name)
+                representations.append(Representation(name, None, width, checked, control=control))
     representations = _with_poolings(representations, about.arrays)
     representations = [_as_asked(each, spec.sentence_pooling, path) for each in representations]
     if all(each.control for each in representations):
@@ -142,6 +146,21 @@ def read_npz(path: Path, spec: RepresentationSpec, journal: Journal) -> NpzConte
     forms = integer_codes(columns[FORMS].tolist()) if FORMS in columns else None
     examples = _sample_examples(about, columns, spec, journal)
     return NpzContents(digest.hexdigest(), examples, representations, forms)
+
+
+@contextmanager
+def _hashing_aside(update: _Update) -> Iterator[_Update]:
+    """Yield `update` on another thread, so that one array is hashed while the next is read."""
+    pending: list[Future[None]] = []
+
+    def add(content: bytes | memoryview) -> None:
+        while pending:
+            pending.pop().result()
+        pending.append(thread.submit(update, content))
+
+    with ThreadPoolExecutor(1) as thread:
+        yield add
+        add(b"")
 
 
 def _with_poolings(

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from occam.laplace.matmul import large_empty
 from probing.kernels import Floats
 from probing.spec import Scale
 
@@ -115,7 +116,7 @@ class VectorScaling:
         A card does the arithmetic itself, which would take the host longer than the card's fit.
         """
         count, width = vectors.shape
-        found = torch.empty(sorted((count, width)), dtype=dtype, device=device)
+        found = large_empty(torch.empty(sorted(vectors.shape), dtype=dtype, device=device))
         found = found.T if count > width else found
         centre, factor = (torch.tensor(it, device=device) for it in (self.centre, self.factor))
         exact = np.float32 if np.can_cast(vectors.dtype, np.float32) else np.float64

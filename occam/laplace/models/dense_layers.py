@@ -17,8 +17,8 @@ from torch import Tensor
 from occam.laplace.caching import cached_property
 from occam.laplace.groups import CoupledRoot
 from occam.laplace.likelihoods import HessianRoot, Outputs, OutputVectors, identity
-from occam.laplace.lockstep import batched, stackable, upload
-from occam.laplace.matmul import affine, lower_product, product
+from occam.laplace.lockstep import batched, is_stacked, stackable, upload
+from occam.laplace.matmul import affine, large_empty, lower_product, product
 from occam.laplace.model import LabelledData, Preconditioner
 from occam.laplace.prior import Weights, WeightVectors
 
@@ -253,7 +253,8 @@ class _LayerDiagonal:
     def of(cls, x: Tensor, basis: Tensor, curvature: Tensor, weight: float, bias: float) -> Self:
         importance = curvature.sum(1)
         centre = importance @ x / (importance.sum() + bias)
-        matrix = product(curvature.T, (x - centre).pow_(2))
+        centred = x - centre if is_stacked() else torch.sub(x, centre, out=large_empty(x))
+        matrix = product(curvature.T, centred.pow_(2))
         return cls(centre, basis, matrix + weight + bias * centre.square(), curvature.sum(0) + bias)
 
     def solve(self, matrix: Tensor, bias: Tensor) -> list[Tensor]:

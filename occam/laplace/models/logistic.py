@@ -22,7 +22,7 @@ from occam.laplace.curvature import Curvature
 from occam.laplace.groups import CoupledRoot
 from occam.laplace.likelihoods import HessianRoot
 from occam.laplace.lockstep import batched, is_stacked, number, upload
-from occam.laplace.matmul import lower_product, product
+from occam.laplace.matmul import large_empty, lower_product, product
 from occam.laplace.model import Effort, Mode, Preconditioner
 from occam.laplace.prior import Weights, WeightVectors
 from occam.laplace.solver import lbfgs
@@ -30,6 +30,7 @@ from occam.laplace.triangles import trace_of_inverse
 
 _APPROACH_STEPS, _APPROACH_NATS = 15, 0.1  # a factor from further away would soon be out of date
 _STEPS_A_FACTOR = 20  # a solver that needs more is better off with a new factor
+_BLOCK = 64  # rows of a kernel, which then stay in the processor's cache
 _TRACE_VECTORS = 16  # they count 200 effective parameters to about 2%
 _CHUNK_ELEMENTS = 2**22  # of the weighted inputs that are held at a time
 
@@ -145,10 +146,16 @@ def _in_weight_space(x: Tensor, root: HessianRoot, weight: float, bias: float) -
 @batched
 def _in_function_space(gram: Tensor, root: HessianRoot, weight: float, bias: float) -> Tensor:
     """Return the lower triangle of BB' from that of x x'."""
-    kernel = (gram / weight).add_(1 / bias)
     if isinstance(root, CoupledRoot):
+        kernel = (gram / weight).add_(1 / bias)
         return root.on_both_sides(kernel.tril_() + kernel.tril(-1).T)
-    return kernel.mul_(root.scale[:, 0]).mul_(root.scale[:, 0, 0])
+    matrix, scale = large_empty(gram).zero_(), root.scale[:, 0, 0] * weight**-0.5
+    size = _BLOCK if gram.is_cpu else len(gram)
+    for start in range(0, len(gram), size):
+        rows, upto = slice(start, start + size), slice(0, start + size)
+        block = (gram[rows, upto] + weight / bias).mul_(scale[upto])
+        matrix[rows, upto] = block.mul_(scale[rows, None])
+    return matrix
 
 
 @batched
