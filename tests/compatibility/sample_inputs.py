@@ -106,6 +106,7 @@ def _trial(rng, n):
                 np.digitize(a + rng.logistic(size=n), [-1, 1])
             ],
             "yield": (3 * a * b * c + rng.normal(0, 0.3, n)).round(1),
+            "load": (0.3 * (a + b + c) + rng.normal(size=n)).round(1),
         }
     )
 

@@ -37,12 +37,13 @@ def _houses(target, *unused):
 
 
 def _trial(*used):
-    unused = {"twin", "b", "c", "months", "dead", "pain", "yield"}.difference(used)
+    unused = {"twin", "b", "c", "months", "dead", "pain", "yield", "load"}.difference(used)
     return f"trial.csv --target {used[0]} {' '.join(f'--exclude {it}' for it in sorted(unused))}"
 
 
+# --max-features also rules out the dense model, which with pairs allowed is large.
 MODELS = {
-    "additive": f"select features {_houses('price', 'day')} --interactions 1",
+    "additive": f"select features {_houses('price', 'day')} --interactions 1 --max-features 2",
     "linear": f"select features {_houses('grade', 'day')} --family linear",
     "counts": f"select features {_houses('visits')} --family linear --task poisson --keep day "
     "--max-features 1",
@@ -52,7 +53,8 @@ MODELS = {
     "mlp": f"select features {_houses('price', 'day', 'city')} --family mlp --keep size",
     "survival": f"select features {_trial('months', 'dead')} --event dead --noise flexible-hazard",
     "averaged-grades": f"select features {_trial('pain', 'twin')} --family linear --task ordinal",
-    "joint": f"select features {_trial('yield', 'b', 'c')}",
+    "joint": f"select features {_trial('yield', 'b', 'c')} --max-features 3",
+    "dense": f"select features {_trial('load', 'twin', 'b', 'c')} --interactions 0",
     "network": f"select model {_houses('grade')} --model mlp:4 {_BRIEFLY} --checkpoint checkpoint",
     "process": f"select model {_houses('price')} --model gp --max-examples 30",
     "pruned": "select prune images.npz --model cnn:2 --sparsity 0.5 --epochs 20",
