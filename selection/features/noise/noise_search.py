@@ -46,6 +46,7 @@ MAX_PASSES = 4  # over all kinds of change; the first nearly always finds the mo
 MAX_REVIEWS = 5  # of the rows set aside, each of which can uncover more errors
 CLOSE, CLOSE_A_ROW = 30.0, 15.0  # nats, and more for each row aside, that a review might make up
 LARGE = 4000  # rows from which a rival that has lost is not tried again
+FEW_ASIDE = 0.005  # of such a table's rows: too few to change how a joint term is shaped
 FEW_ROWS, FEW_COLUMNS = 200, 10  # as in a table of rates by a few factors
 SAME_SHARE = 0.5  # there, rows aside are not reviewed again for a change of this share of them
 RULED_OUT_A_ROW = 0.1  # nats behind, before the pairs and the random effects are in
@@ -262,6 +263,8 @@ class _NoiseSearch:
         ]
         is_even = best.noise.spread is None and not best.noise.zeros
         is_plain = is_even and any(_has_kind(best, each) for each in kinds)
+        if is_plain and self.is_large and best.aside.mean() < FEW_ASIDE:
+            return None
         least = self.fitter.log_posterior(best) - CLOSE - RULED_OUT_A_ROW * self.problem.n
         least -= CLOSE_A_ROW * best.aside.sum()
         for aside in [self.nothing_aside] * bool(best.aside.any()) + [best.aside] * (not is_plain):
