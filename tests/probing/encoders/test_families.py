@@ -13,7 +13,7 @@ import transformers
 from occam import progress
 from occam.errors import OccamError
 from occam.laplace import matmul
-from probing.encoders import batching
+from probing.encoders import batching, torch_backend
 from probing.encoders.batching import BatchBudget
 from probing.encoders.encoder import Passage
 from tests.probing.encoders.plain import assert_same, run, stacked, word_states, words_of
