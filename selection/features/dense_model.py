@@ -71,7 +71,8 @@ def dense_model(space: TermSpace, top: Subset, to_all: float) -> DenseModel | No
     gain = subsets.fit(subset).log_evidence - subsets.fit(top).log_evidence - to_all
     gains = subsets.leave_one_out(subset) - subsets.leave_one_out(top)
     share, worth = stacking(gains, gain)
-    if worth < WORTHWHILE or gain < -BEATEN * float(gains.std()) * math.sqrt(len(gains)):
+    is_beaten = gain < -BEATEN * float(gains.std()) * math.sqrt(len(gains))
+    if is_beaten or worth <= (WORTHWHILE if top else 0.0):
         return None
     return DenseModel(offered.model(subset), gain, min(share, MOST_SHARE))
 
