@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -55,8 +55,14 @@ class ServiceClient:
         token = os.environ.get(TOKEN_SETTING, "").strip()
         headers = {b"Authorization": b"Bearer " + os.fsencode(token)} if token else {}
         self._place = f"--server {url}" if stop else url  # only a batch has the flag
+        with ExitStack() as on_failure:
+            self._connect(url, headers, on_failure)
+            on_failure.pop_all()
+
+    def _connect(self, url: str, headers: dict[bytes, bytes], on_failure: ExitStack) -> None:
         try:
             self._client = httpx2.Client(base_url=url, headers=headers, timeout=_TIMEOUT)
+            on_failure.callback(self.close)
             response = self._client.get("/v1/jobs", params={"limit": 1})
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
             raise InputError(f"{self._place}: give a URL, as in http://127.0.0.1:8000.") from None

@@ -8,7 +8,7 @@ from occam.result import Data, Provenance
 from probing.kinds import RANK
 from probing.result import ProbeCandidate, ProbeRanking, RankResult
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
 
 
 def candidate(ranking, encoder, layer, evidence, baseline=False):

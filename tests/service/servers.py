@@ -25,7 +25,7 @@ class Server:
         self.command = [sys.executable, "-c", f"from {module} import {name}; {name}()", "serve"]
         self.command += ["--port", "0", "--state-dir", "state", "--data-root", "root", *flags]
         self.environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
-        self.process = None
+        self.process, self.clients = None, []
 
     def start(self, **options):
         with (self.folder / "log").open("w") as log:
@@ -37,6 +37,7 @@ class Server:
         token = self.environment.get("OCCAM_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.client = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+        self.clients.append(self.client)
         return self
 
     def refusal(self):
@@ -53,6 +54,8 @@ class Server:
         return done.stderr
 
     def close(self):
+        for client in self.clients:
+            client.close()
         if self.process is not None:
             self.process.kill()
             self.process.wait()
