@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from occam.subsets.block_design import Array
@@ -102,7 +101,7 @@ def _shapes(lines: int, width: int) -> Array:
     return np.hstack([np.tile(1 - shares, lines), 2 * shares * spectrum / spectrum.sum()])
 
 
-def _components(centred: Array, most: int) -> NDArray[np.float64]:
+def _components(centred: Array, most: int) -> Array:
     """Return up to `most` principal directions of columns x rows, as directions x columns."""
     directions, sizes, _ = np.linalg.svd(centred, full_matrices=False)
     count = int(np.clip(np.count_nonzero(sizes**2 > FAINT * sizes[0] ** 2), 1, most))

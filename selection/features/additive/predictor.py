@@ -25,9 +25,7 @@ from selection.predictions import Prediction
 
 PREDICTED_ROWS = 2048  # at a time: the columns of all terms over them are held at once
 USUAL_VALUES = 24  # that stand for a blank number: they have 99% of a normal's variance
-TOGETHER = (
-    "all columns together"  # the joint term beside a pooled one, whose names would fill a page
-)
+TOGETHER = "all columns together"  # the dense model's joint term, whose names would fill a page
 
 
 class AdditiveDescription(BaseModel):
