@@ -115,13 +115,8 @@ class RandomIntercepts:
     name: str
     codes: Indices
     """The group of each row; -1 for none."""
-    one_group: str | None = None
-    """What a single group is called, where the name does not say that."""
-
-    @property
-    def is_column(self) -> bool:
-        """Whether `name` is that of a column, from which a new row's group can be read."""
-        return self.one_group is None
+    is_column: bool = True
+    """Whether `name` is that of a column, from which a new row's group can be read."""
 
     def on(self, rows: Indices) -> Self:
         """Return the groups of these rows alone."""

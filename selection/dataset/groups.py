@@ -168,9 +168,7 @@ def _replicates(features: Sequence[Feature], offered: Sequence[GroupColumn]) -> 
         partition_digest(np.where(each < 0, alone, each))
         for each in (codes, *(it.codes for it in offered))
     )
-    grouping = GroupColumn(
-        "repeated rows", "replicates", LevelRule(levels=()), codes, "set of repeated rows"
-    )
+    grouping = GroupColumn("repeated rows", "replicates", LevelRule(levels=()), codes)
     return [] if own in others else [grouping]
 
 

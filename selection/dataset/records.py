@@ -167,8 +167,6 @@ class GroupColumn:
     codes: NDArray[np.int32]
     """For each row, the index of its group in `rule.names`, or -1 for a row that is in none.
     The rule of `replicates` is empty, and their groups are numbered from 0."""
-    one_group: str | None = None
-    """What a single group is called, where the name does not say that."""
 
 
 @dataclass(frozen=True, eq=False)

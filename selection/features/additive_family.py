@@ -38,7 +38,7 @@ from selection.features.families import (
 from selection.features.held_out.reselection import TermReselection
 from selection.features.joint.findings import joint_findings
 from selection.features.joint.offer import offer_joint
-from selection.features.noise.noise_search import choose_noise
+from selection.features.noise.noise_choice import choose_noise
 from selection.features.partial_residuals import with_residuals
 from selection.features.problem import ChosenNoise, FeatureProblem, threads_for
 from selection.features.result import SubsetCandidate, subset_name

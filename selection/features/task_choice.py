@@ -17,8 +17,8 @@ from occam import progress
 from occam.subsets.block_design import Indices
 from selection.dataset.records import Target
 from selection.features.additive.term_space import TermSpace, main_terms
+from selection.features.noise.noise_choice import choose_noise
 from selection.features.noise.noise_fit import PART_PENALTY
-from selection.features.noise.noise_search import choose_noise
 from selection.features.problem import FeatureProblem, task_of, threads_for
 from selection.features.result import TaskCandidate
 

@@ -165,6 +165,13 @@ class TermSpace:
         """Return the names of the features in the terms of `subset`."""
         return frozenset(name for at in subset for name in self.terms[at].features)
 
+    def strongest_first(self, subset: Subset) -> list[int]:
+        """Return the places of the features in `subset`, by the support for their terms."""
+        supports = self.subsets.fit(subset).supports
+        place = {each.name: at for at, each in enumerate(self.problem.features)}
+        terms = (self.terms[at] for at in sorted(subset, key=lambda at: -supports[at]))
+        return list(dict.fromkeys(place[name] for term in terms for name in term.features))
+
     def posterior(self) -> SubsetPosterior:
         """Return the posterior over subsets of these terms."""
         return SubsetPosterior.over_all(self.subsets, self.prior, self.forced)

@@ -79,15 +79,8 @@ def _under(noise: NoiseModel, space: TermSpace, subset: Subset) -> TermSpace:
 
 def _proposal(space: TermSpace, best: Subset) -> JointTerm | None:
     """Return the term with its length scales tuned, unless the residuals look like noise."""
-    problem, supports = space.problem, space.subsets.fit(best).supports
-    place = {each.name: at for at, each in enumerate(problem.features)}
-    names = (
-        it for at in sorted(best, key=lambda at: -supports[at]) for it in space.terms[at].features
-    )
-    axes = {
-        place[it]: axis_of(problem.features[place[it]])
-        for it in list(dict.fromkeys(names))[:MOST_COLUMNS]
-    }
+    problem = space.problem
+    axes = {at: axis_of(problem.features[at]) for at in space.strongest_first(best)[:MOST_COLUMNS]}
     room = (limits.dense_matrix().value / 8) ** 0.5 - space.subsets.size(best)
     weights = min(MOST_WEIGHTS, (problem.effort * RANK_WORK / problem.n) ** 0.5, room)
     if len(axes) < 2 or not problem.interactions or weights < LEAST_WEIGHTS:

@@ -86,10 +86,7 @@ def offer_joint(space: TermSpace) -> TermSpace:
 
 def _promising(space: TermSpace, best: Subset, regression: WorkingRegression) -> list[list[int]]:
     """Return sets of columns to set out from: none, if the residuals look like noise."""
-    problem, supports = space.problem, space.subsets.fit(best).supports
-    place = {each.name: at for at, each in enumerate(problem.features)}
-    strongest = sorted(best, key=lambda at: -supports[at])
-    selected = list(dict.fromkeys(place[it] for at in strongest for it in space.terms[at].features))
+    problem, selected = space.problem, space.strongest_first(best)
     products = passing_products(
         problem.features, regression.rows, regression.residuals, set(selected), problem.effort
     )

@@ -21,10 +21,10 @@ from selection.features.additive.term_space import TermSpace
 from selection.features.additive.terms import MIN_WAVES, Columns, Line, MainTerm
 from selection.features.additive_family import ADDITIVE
 from selection.features.neural.mlp_evidence import PerceptronMode
+from selection.features.noise.noise_choice import choose_noise
 from selection.features.noise.noise_likelihood import NoiseLikelihood
 from selection.features.noise.noise_names import describe_noise, noise_name
 from selection.features.noise.noise_proposals import series_on_offer
-from selection.features.noise.noise_search import choose_noise
 from selection.features.problem import ChosenNoise, FeatureProblem
 from selection.features.result import NoiseCandidate
 

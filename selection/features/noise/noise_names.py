@@ -52,9 +52,10 @@ def noise_name(noise: NoiseModel, robust: bool) -> str:
 
 def describe_order(series: Series) -> str:
     """Return what a series runs along, such as `date within each store`."""
-    groups = series.within
-    within = f" within each {groups.one_group or groups.name}" if groups else ""
-    return f"{series.name or 'the rows'}{within}"
+    order, groups = series.name or "the rows", series.within
+    if groups is None:
+        return order
+    return f"{order} within each {groups.name if groups.is_column else f'set of {groups.name}'}"
 
 
 def describe_noise(noise: NoiseModel, aside: int, target: Target) -> str:

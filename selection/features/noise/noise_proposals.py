@@ -66,7 +66,7 @@ def groups_of(grouping: GroupColumn) -> RandomIntercepts:
     """Return the groups of a column. A row without one has an effect all of its own."""
     codes = grouping.codes.astype(np.intp)
     codes[codes < 0] = max(len(grouping.rule.names), codes.max() + 1) + np.arange((codes < 0).sum())
-    return RandomIntercepts(grouping.name, codes, grouping.one_group)
+    return RandomIntercepts(grouping.name, codes, is_column=grouping.role != "replicates")
 
 
 def distributions_and_scales(problem: FeatureProblem, values: Array) -> list[NoiseModel]:

@@ -7,14 +7,12 @@ is then searched again. On a large table, a rival that has lost is not tried aga
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from occam.errors import InputError
 from occam.subsets.noise_models import DRIFT_SD, SERIAL_SD, NoiseModel, group_sd
-from selection.features.additive.joint_term import JointTerm
 from selection.features.additive.refinement import finer_terms
 from selection.features.additive.term_space import TermSpace
 from selection.features.noise.gross_errors import first_guesses, gross_errors_of, possible_errors
@@ -46,7 +44,6 @@ MAX_PASSES = 4  # over all kinds of change; the first nearly always finds the mo
 MAX_REVIEWS = 5  # of the rows set aside, each of which can uncover more errors
 CLOSE, CLOSE_A_ROW = 30.0, 15.0  # nats, and more for each row aside, that a review might make up
 LARGE = 4000  # rows from which a rival that has lost is not tried again
-FEW_ASIDE = 0.005  # of such a table's rows: too few to change how a joint term is shaped
 FEW_ROWS, FEW_COLUMNS = 200, 10  # as in a table of rates by a few factors
 SAME_SHARE = 0.5  # there, rows aside are not reviewed again for a change of this share of them
 RULED_OUT_A_ROW = 0.1  # nats behind, before the pairs and the random effects are in
@@ -60,59 +57,13 @@ _NEEDS = {
 _Step = Callable[[NoiseFit], NoiseFit]
 
 
-def choose_noise(
-    space: TermSpace,
-    add_pairs: Callable[[TermSpace], TermSpace],
-    add_joint: Callable[[TermSpace], TermSpace] | None = None,
-) -> tuple[TermSpace, ChosenNoise]:
-    """Return the space under the best noise model, with its pairs, and what was compared.
-
-    A problem that has a noise model keeps it, and only its parameters are tuned.
-    """
-    search = _NoiseSearch(space)
-    best = search.refined(search.start())
-    for _ in range(2):  # pairs can change the noise model, and that the pairs
-        screened = best
-        if space.problem.interactions:
-            best = search.refined(search.fitter.with_pairs(best, add_pairs))
-        best = search.converge(best)
-        if not _is_worth_a_new_screen(screened, best):
-            break
-    # A joint term comes last, since on a wrong scale even an additive target calls for one.
-    for _ in range(2):
-        screened, before = best, search.fitter.space_of(best)
-        if add_joint is None or (joined := add_joint(before)) is before:
-            break
-        best = search.converge(search.fitter.with_terms_of(best, joined))
-        if not _is_worth_a_new_joint_term(screened, best):
-            break
-    if add_joint and any(isinstance(each, JointTerm) for each in best.whole.pairs):
-        best = search.with_plainer_joint(best, add_joint)
-    final = search.fitter.space_of(best)
-    return final, search.outcome(best, final)
-
-
-def _is_worth_a_new_screen(before: NoiseFit, after: NoiseFit) -> bool:
-    """Return whether the noise has changed in a way that can hide or fake a pair."""
-    names = [
-        noise_name(replace(each.noise, spread=None, gaps=None), False) for each in (before, after)
-    ]
-    return names[0] != names[1] and after.whole.problem.n < LARGE
-
-
-def _is_worth_a_new_joint_term(before: NoiseFit, after: NoiseFit) -> bool:
-    """Return whether the noise has another scale or a new dependence, so that columns may idle."""
-    old, new = before.noise, after.noise
-    dependent = len(new.groups) > len(old.groups) or (new.series is not None and not old.series)
-    return (dependent or not _has_kind(after, old)) and after.whole.problem.n < LARGE
-
-
-def _has_kind(fitted: NoiseFit, kind: NoiseModel) -> bool:
+def has_kind(fitted: NoiseFit, kind: NoiseModel) -> bool:
+    """Return whether a fit has the distribution and the scale of `kind`."""
     own = fitted.noise
     return (own.distribution, own.scale.name) == (kind.distribution, kind.scale.name)
 
 
-def _with_dependence_of(kind: NoiseModel, own: NoiseModel) -> NoiseModel:
+def with_dependence_of(kind: NoiseModel, own: NoiseModel) -> NoiseModel:
     """Return a distribution and scale with the groups, the series and the gaps of `own`."""
     values = dict(own.values)
     if (kind.distribution == "normal") != (own.distribution == "normal"):  # other units
@@ -126,7 +77,7 @@ def _log_posterior(candidate: NoiseCandidate) -> float:
     return candidate.log_evidence + candidate.log_prior
 
 
-class _NoiseSearch:
+class NoiseSearch:
     """The state of one search: the models compared so far, and those ruled out."""
 
     def __init__(self, space: TermSpace) -> None:
@@ -150,7 +101,7 @@ class _NoiseSearch:
         for aside in first_guesses(self.target, self.possible_errors):
             self._ruled_out = set()
             found.append((self.improve(self.fitter.reselect(self._first(aside))), self._ruled_out))
-        best, self._ruled_out = max(found, key=lambda each: self._rank(each[0]))
+        best, self._ruled_out = max(found, key=lambda each: self.rank(each[0]))
         self._verified = self._verified if len(found) == 1 else None
         return best
 
@@ -208,7 +159,7 @@ class _NoiseSearch:
         return self._best_of(best, (fit(it, best.aside, best.settings, best) for it in options))
 
     def _with_other_errors(self, best: NoiseFit) -> NoiseFit:
-        return self._best_of(best, [self._with_errors_reviewed(best)])
+        return self._best_of(best, [self.with_errors_reviewed(best)])
 
     def _with_other_kind(self, best: NoiseFit) -> NoiseFit:
         return self._best_of(best, self._other_kinds(best))
@@ -230,55 +181,6 @@ class _NoiseSearch:
             if self._verified is not best:
                 best = self.improve(best)
         return best
-
-    def with_plainer_joint(
-        self, best: NoiseFit, add_joint: Callable[[TermSpace], TermSpace]
-    ) -> NoiseFit:
-        """Return `best`, or a better fit whose joint term was shaped under plain noise.
-
-        Until there is a term for it, a joint effect passes for long tails or gross errors. A term
-        shaped on that scale, or without those rows, fits the others badly and so confirms it.
-        """
-        if self.is_settled or not (plain := self._plainer(best)):
-            return best
-        fitter = copy(self.fitter)
-        rival = fitter.with_terms_of(plain, add_joint(fitter.space_of(plain)))
-        if self._rank(rival) > self._rank(best):
-            self.fitter = fitter
-            return self.converge(rival)
-        if best.aside.any() and fitter.log_posterior(rival) > fitter.log_posterior(best) - CLOSE:
-            # A row that so close a rival explains shows the term's lack of fit, and is no error.
-            self.possible_errors = gross_errors_of(rival, self.possible_errors)
-            aside = best.aside & (self.possible_errors | ~allows(best.noise, self.target))
-            if (aside != best.aside).any():
-                return self.converge(self.fitter.fit(best.noise, aside, best.settings, best))
-        return best
-
-    def _plainer(self, best: NoiseFit) -> NoiseFit | None:
-        """Return a close rival with even, untransformed noise, and if possible with all rows."""
-        kinds = [
-            each
-            for each in distributions_and_scales(self.problem, self.target[best.rows])
-            if each.distribution in ("normal", "poisson") and each.scale.name == "identity"
-        ]
-        is_even = best.noise.spread is None and not best.noise.zeros
-        is_plain = is_even and any(_has_kind(best, each) for each in kinds)
-        if is_plain and self.is_large and best.aside.mean() < FEW_ASIDE:
-            return None
-        least = self.fitter.log_posterior(best) - CLOSE - RULED_OUT_A_ROW * self.problem.n
-        least -= CLOSE_A_ROW * best.aside.sum()
-        for aside in [self.nothing_aside] * bool(best.aside.any()) + [best.aside] * (not is_plain):
-            fits = (
-                self.fitter.fit(_with_dependence_of(each, best.noise), aside, best.settings, best)
-                for each in kinds
-                if allows(each, self.target[~aside]).all()
-            )
-            found = max(fits, key=self._rank, default=None)
-            if found and aside is best.aside and self.fitter.log_posterior(found) <= least:
-                found = self._with_errors_reviewed(found)  # a scale can hide an error
-            if found and self.fitter.log_posterior(found) > least:
-                return found
-        return None
 
     def outcome(self, best: NoiseFit, space: TermSpace) -> ChosenNoise:
         """Return the rows and the noise of `best`, and its rivals."""
@@ -322,7 +224,7 @@ class _NoiseSearch:
         asked = frozenset() if self.is_settled else self.problem.noise_parts or frozenset()
         return asked.intersection(_NEEDS).difference(noise_name(fitted.noise, True).split("+"))
 
-    def _rank(self, fitted: NoiseFit) -> tuple[int, float]:
+    def rank(self, fitted: NoiseFit) -> tuple[int, float]:
         """Return a sort key: first the parts that `--noise` names, then the log posterior."""
         return -len(self._missing_parts(fitted)), self.fitter.log_posterior(fitted)
 
@@ -331,10 +233,10 @@ class _NoiseSearch:
         winner, self._compared[self._key(best)] = best, self._candidate(best)
         for rival in rivals:
             self._compared[self._key(rival)] = self._candidate(rival)
-            winner = max(winner, rival, key=self._rank)
-        return best if winner is best else max(self.fitter.reselect(winner), winner, key=self._rank)
+            winner = max(winner, rival, key=self.rank)
+        return best if winner is best else max(self.fitter.reselect(winner), winner, key=self.rank)
 
-    def _with_errors_reviewed(self, fitted: NoiseFit) -> NoiseFit:
+    def with_errors_reviewed(self, fitted: NoiseFit) -> NoiseFit:
         """Return the fit with those rows aside that are gross errors under it."""
         seen = [fitted]
         for _ in range((1 if self.is_large else MAX_REVIEWS) if self.possible_errors.any() else 0):
@@ -362,7 +264,7 @@ class _NoiseSearch:
             for fitted in fits:
                 close = fitted is not best and self.fitter.log_posterior(fitted) > leader - margin
                 again = close and (best.aside.any() or not self.is_large)
-                yield self._with_errors_reviewed(fitted) if again else fitted
+                yield self.with_errors_reviewed(fitted) if again else fitted
         if self.is_large and self._is_final:
             self._ruled_out |= reached.keys()
         elif self.is_large:  # random effects, yet to come, can make up all that a Poisson lacks
@@ -378,8 +280,8 @@ class _NoiseSearch:
 
     def _of_kind(self, kind: NoiseModel, best: NoiseFit) -> list[NoiseFit]:
         """Return `best` under another distribution or scale, also with a spread or extra zeros."""
-        own, noise, fit = best.noise, _with_dependence_of(kind, best.noise), self.fitter.fit
-        if not _has_kind(best, kind):
+        own, noise, fit = best.noise, with_dependence_of(kind, best.noise), self.fitter.fit
+        if not has_kind(best, kind):
             even = fit(noise, best.aside, best.settings, best)
         elif own.spread is None and not own.zeros:
             even = best
@@ -406,10 +308,10 @@ class _NoiseSearch:
             sparse = self._without_confounded(best, option)
             if len(sparse) < len(best.subset):
                 fitted = fitter.reselect(fitter.fit(option.noise, best.aside, sparse, best))
-                winner = max(winner, fitted, key=self._rank)
+                winner = max(winner, fitted, key=self.rank)
             if winner is best or not self.is_large:
                 fitted = fitter.fit(option.noise, best.aside, best.settings, best)
-                winner = max(winner, self._best_of(best, [fitted]), key=self._rank)
+                winner = max(winner, self._best_of(best, [fitted]), key=self.rank)
             if winner is best and self.is_large:
                 self._ruled_out.add(key)
         return winner
