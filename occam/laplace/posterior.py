@@ -16,7 +16,7 @@ from occam.laplace.approximations.dense import CHUNK_VALUES, DenseCurvature, den
 from occam.laplace.approximations.lanczos import MAX_SOLVER_STEPS, Lanczos, require_convergence
 from occam.laplace.caching import cached_property
 from occam.laplace.curvature import Curvature, CurvatureCost
-from occam.laplace.fold_refits import own_outputs, refit_folds
+from occam.laplace.fold_refits import refit_folds
 from occam.laplace.groups import Fitted, Prediction
 from occam.laplace.leave_out import (
     fold_steps,
@@ -48,7 +48,10 @@ Edge = Literal["strong prior", "weak prior", "noise floor"]
 _DENSE_OPERATIONS, _DENSE_OPERATIONS_ONE_OUTPUT = 2e9, 1e12
 _COVARIANCE_DRAWS = 48  # they give each variance to a fifth, and the errors average out
 _FOLDS, _FOLD_SHARE = 16, 0.02  # groups are left out in so many sets, since each costs a solve
-ROUGH_SHARE, _ROUGH_STEPS = 0.1, 100  # an error bar needs only one or two digits
+# An error bar needs only one or two digits. But an unfinished solve falls short of the step, and at
+# a share of 0.1 the bar of a nearly separable problem can be a fifth too narrow.
+ROUGH_SHARE, _ROUGH_STEPS = 0.05, 100
+_START_SHARE = 0.1  # of a step from which a refit goes on
 _DRAW_ELEMENTS = 2**20
 _MAX_DRAWS = 2**20  # so that the batches of two seeds never share a stream
 
@@ -408,22 +411,18 @@ class Posterior(FittedModel):
             return self.scored(self.rows, found)
         return self._scored(self.rows, leave_folds_out(mode, folds_here, share, _ROUGH_STEPS)[0])
 
-    def stepped_and_refitted(
-        self, folds: Rows, effort: Effort, warm: bool
-    ) -> tuple[Scored, Scored]:
-        """Return the predictions of `held_out_scores`, and those of a refit without each fold.
+    def refitted_predictions(self, folds: Rows, effort: Effort, warm: bool) -> Scored:
+        """Return each fitted row's prediction after a refit without its fold.
 
-        The model is linear and the rows are independent. `warm` refits go on from the Newton
-        steps, and others set out from zero.
+        The model is linear and the rows are independent. `warm` refits go on from a Newton step,
+        and others set out from zero.
         """
-        mode, folds_here = (
-            self.in_solver_coordinates,
-            torch.tensor(folds, device=self.weights.device),
+        mode = self.in_solver_coordinates
+        folds_here = torch.tensor(folds, device=self.weights.device)
+        starts = mode.weights + fold_steps(mode, folds_here, _START_SHARE, _ROUGH_STEPS)[0]
+        return self._scored(
+            self.rows, refit_folds(mode, folds_here, starts * warm, effort).double()
         )
-        starts = mode.weights + fold_steps(mode, folds_here, ROUGH_SHARE, _ROUGH_STEPS)[0]
-        stepped = own_outputs(mode.linearisation.jvp(starts), folds_here).double()
-        refitted = refit_folds(mode, folds_here, starts * warm, effort).double()
-        return self._scored(self.rows, stepped), self._scored(self.rows, refitted)
 
     @property
     def in_solver_coordinates(self) -> Mode:

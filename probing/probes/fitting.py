@@ -198,8 +198,8 @@ def retrain_probe(start: tuple[ProbeFit, int]) -> ProbeFit:
 def _with_scores(task: ProbeTask, probe: Probe, posterior: Posterior) -> ProbeFit:
     """Return the fit with each example's score without its fold, for the paired error of a gap."""
     if task.refits_folds and refits_together(task) and task.folds.min() < task.folds.max():
-        stepped, refitted = _refitted_together(posterior, task)
-        return ProbeFit(task, probe, stepped.log_prob, held_out=refitted)
+        refitted = _refitted_together(posterior, task)
+        return ProbeFit(task, probe, refitted.log_prob, held_out=refitted)
     stepped = posterior.held_out_predictions(task.folds, ROUGH_SHARE)
     is_enough = task.priors.rough and bool(task.architecture.hidden)
     return ProbeFit(task, probe, stepped.log_prob, held_out=stepped if is_enough else None)
@@ -235,15 +235,15 @@ def cross_validate_together(fit: ProbeFit) -> Scored:
     posterior = Posterior(
         fit.probe.mode(inputs), data, np.arange(len(data)), fit.task.approximation
     )
-    return _refitted_together(posterior, fit.task)[1]
+    return _refitted_together(posterior, fit.task)
 
 
-def _refitted_together(posterior: Posterior, task: ProbeTask) -> tuple[Scored, Scored]:
+def _refitted_together(posterior: Posterior, task: ProbeTask) -> Scored:
     mode, is_warm = posterior.mode, not remembers_its_start(posterior.mode)
     effort = mode.model.effort(mode.data, task.approximation.method)
     if is_warm:
         effort = replace(effort, tolerance=_fold_tolerance(mode) * len(set(task.folds.tolist())))
-    return posterior.stepped_and_refitted(task.folds, effort, is_warm)
+    return posterior.refitted_predictions(task.folds, effort, is_warm)
 
 
 def _fold_tolerance(whole: Mode) -> float:

@@ -34,7 +34,7 @@ from selection.networks.inputs.raw_examples import RawExamples, ScaledExamples
 from selection.networks.network_results import ModelCandidate, Trace
 from selection.networks.network_specs import ScoredSpec
 
-_FOLDS, _ROUGH_SHARE = 5, 0.05  # an error bar needs one or two digits
+_FOLDS = 5
 _SEEDS = 2**32
 _LARGE_SPREAD = 5.0  # nats between seeds, which is enough to change a ranking
 _EDGES = {
@@ -267,7 +267,7 @@ def _held_out_scores(posterior: Posterior, groups: Rows) -> NDArray[np.float64]:
             return posterior.leave_one_out(groups).log_prob
         except (NotApplicableError, IllConditionedError):
             pass  # too large for the closed form, and folds serve an error bar nearly as well
-    return posterior.held_out_scores(random_folds(groups, _FOLDS), _ROUGH_SHARE)
+    return posterior.held_out_scores(random_folds(groups, _FOLDS))
 
 
 def _note_caveats(runs: dict[str, SeedRuns], journal: Journal) -> None:

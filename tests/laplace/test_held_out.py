@@ -22,6 +22,16 @@ def test_scores_match_refitting_without_the_fold(kind, tolerance):
     assert expected.sum() < mode.fit - 5
 
 
+def test_rough_scores_vary_as_much_as_exact_ones_on_nearly_separable_classes():
+    generator, folds = torch.Generator().manual_seed(0), np.arange(1500) % 5
+    z = torch.randn(1500, 300, generator=generator)
+    y = (z[:, :40].sum(1) + 0.5 * torch.randn(1500, generator=generator) > 0).long()
+    x = (z * torch.arange(1, 301) ** -0.7).double()
+    posterior = tuned(planted("bernoulli", d=300).on(x=x, y=y), precision=0.02)
+    exact = posterior.held_out_scores(folds, 1e-4).std()
+    assert posterior.held_out_scores(folds).std() == pytest.approx(exact, rel=0.03)
+
+
 def test_the_paired_error_covers_the_spread_of_a_gap_over_fresh_samples():
     gaps, variances = [], []
     for seed in range(30):

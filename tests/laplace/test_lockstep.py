@@ -56,7 +56,7 @@ def test_a_batch_agrees_with_single_fits(kind, method, shape, grouping):
         found = tune(network, likelihood, family, data, approximation=Approximation(method))
         folds = codes.numpy() % 5
         if network.is_linear and grouping is None:
-            scores = found.stepped_and_refitted(folds, Effort(1e-8, 200), warm=True)[1].log_prob
+            scores = found.refitted_predictions(folds, Effort(1e-8, 200), warm=True).log_prob
         else:
             scores = found.held_out_scores(folds, share=1e-3)
         return found.log_evidence, found.converged, scores

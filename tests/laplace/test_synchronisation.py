@@ -94,6 +94,6 @@ def test_twenty_folds_read_as_seldom_as_four():
     posterior, counts = tuned(planted("categorical", n=200, d=10), precision=0.1), []
     for folds in (4, 20):
         with counting() as reads:
-            posterior.stepped_and_refitted(np.arange(200) % folds, Effort(1e-6, 100), warm=True)
+            posterior.refitted_predictions(np.arange(200) % folds, Effort(1e-6, 100), warm=True)
         counts.append(reads.count)
     assert counts[1] < 1.2 * counts[0]
