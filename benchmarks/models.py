@@ -1,6 +1,7 @@
 """Whether `select model` finds a planted family, and how its criteria track held-out digits."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from scipy.stats import spearmanr
 from benchmarks.data import DIGITS
 from benchmarks.harness.benchmark import Run
 from benchmarks.harness.findings import Findings, Table, at_least
+from benchmarks.harness.measure import worker_pool
 from occam.jobs.executor import InPlace
 from occam.laplace import OnlineSettings, Posterior
 from occam.ranking.criteria.options import CriteriaSpec
@@ -122,7 +124,8 @@ def images(run: Run) -> Findings:
         (IMAGES, IMAGE_SEEDS, NETWORKS), quick=([60], 1, NETWORKS[:1])
     )
     for size, seed in product(sizes, range(seeds)):
-        runs = [scored(digits, seed, size, network) for network in networks]
+        with worker_pool() as pool:  # the slowest are last in the list, and should start first
+            runs = list(pool.map(partial(scored, digits, seed, size), networks[::-1]))
         accuracies = [each["accuracy"] for each in runs]
         correlations = [correlation(runs, name) for name in CRITERIA]
         span = f"{min(accuracies):.0%} to {max(accuracies):.0%}"
