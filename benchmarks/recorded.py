@@ -33,6 +33,7 @@ PATH_DEPENDENT = {
     "probe-kernels": 0.2,
     "probe-numbers": 0.2,
     "probe-mix": 0.4,
+    "nam": 8.0,
     "mlp": 30.0,
     "model-numbers": 5.0,
     "model-own": 0.5,
