@@ -236,15 +236,16 @@ def _quadrature(
     size = signs[:, 0].numel()
     start = signs / math.sqrt(size)
     damped = operator.intercept_inverse(start)
-    diagonals, couplings, overlaps, check_at = [], [], [], 2
+    # One array for all steps: small ones that stay would split the heap's large free blocks.
+    entries, check_at = start.new_empty(_MAX_STEPS, 3, start.shape[1]), 2
     for count, step in enumerate(lanczos_steps(operator, start), start=1):
-        diagonals.append(step.diagonal)
-        couplings.append(step.coupling)
-        overlaps.append(_dot(damped, step.vectors))
+        torch.stack(
+            [step.diagonal, step.coupling, _dot(damped, step.vectors)], out=entries[count - 1]
+        )
         if count < min(check_at, _MAX_STEPS):
             continue
         check_at = count + 1 + count // 20
-        diagonal, coupling, overlap = _columns(diagonals, couplings, overlaps)
+        diagonal, coupling, overlap = on_host(entries[:count])[0].double().permute(1, 2, 0)
         diagonal = 1 + diagonal
         tridiagonal = _tridiagonal(diagonal, coupling[:, :-1])
         upper, squares = _log_integrals(tridiagonal)
@@ -282,10 +283,6 @@ def _greatest_spread(logs: Tensor, squares: Tensor, size: int) -> float:
 @batched
 def _dot(a: OutputVectors, b: OutputVectors) -> Float[Tensor, " k"]:
     return (a * b).sum(0).sum(-1)
-
-
-def _columns(*series: list[Tensor]) -> list[Float[Tensor, "k steps"]]:
-    return [each.double() for each in on_host(*(torch.stack(steps, dim=1) for steps in series))]
 
 
 def _tridiagonal(diagonal: Tensor, coupling: Tensor) -> Float[Tensor, "k steps steps"]:

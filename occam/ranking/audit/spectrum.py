@@ -130,8 +130,8 @@ class WhitenedCurvature:
         steps = lanczos_steps(lambda vectors: self._times(vectors[:, :, 0].T).T[:, :, None], start)
         diagonals, couplings, last = [], [], math.inf
         for step in islice(steps, min(_MAX_STEPS, int(2 * BUDGET / step_cost))):
-            diagonals.append(step.diagonal.cpu().numpy())
-            couplings.append(step.coupling.cpu().numpy())
+            diagonals.append(step.diagonal.tolist())
+            couplings.append(step.coupling.tolist())
             if len(diagonals) % _CHECK_EVERY == 0:
                 density = _quadrature(np.array(diagonals), np.array(couplings[:-1]), self._size)
                 log_det = density.log_det
