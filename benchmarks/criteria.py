@@ -6,6 +6,7 @@ The peers are LogME and H-score from transformer-ranker. Times include the fits.
 from collections import Counter
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,7 @@ from scipy.stats import spearmanr
 from benchmarks.criteria_tasks import CHOOSING, ENCODERS, SCORED, Task, layers_of, task_of, treebank
 from benchmarks.harness.benchmark import Run
 from benchmarks.harness.findings import Findings, Table, Verdict
-from benchmarks.harness.measure import (
-    cpu_timed,
-)
+from benchmarks.harness.measure import cpu_timed, worker_pool
 from occam.learner import FittedModel, Rows
 from occam.ranking.criteria import CRITERIA
 from occam.ranking.criteria.scoring import compute_criteria
@@ -93,14 +92,22 @@ def measure(task: Task, layer: Representation, names: tuple[str, ...]) -> dict[s
 
 
 def criteria(run: Run) -> Findings:
-    measured = {}
     pairs = run.size((*CHOOSING, *SCORED), quick=(CHOOSING[0], SCORED[0]))
-    for encoder, (corpus, name) in product(run.size(ENCODERS, quick=ENCODERS[:1]), pairs):
-        file, names = treebank(run, corpus), tuple(CRITERIA) if (corpus, name) in SCORED else CHEAP
-        task, layers = task_of(file, name, run.size(SEEN, quick=60)), layers_of(file, encoder)
-        layers = run.size(layers, quick=layers[::6])
-        measured[f"{corpus} {name}", encoder] = [measure(task, each, names) for each in layers]
-    yield from report(measured)
+    files = {corpus: treebank(run, corpus) for corpus, _ in pairs}
+    with worker_pool() as pool:
+        pending = {
+            (f"{corpus} {name}", encoder): pool.submit(
+                _by_layer, run, files[corpus], name, encoder, (corpus, name) in SCORED
+            )
+            for encoder, (corpus, name) in product(run.size(ENCODERS, quick=ENCODERS[:1]), pairs)
+        }
+    yield from report({key: each.result() for key, each in pending.items()})
+
+
+def _by_layer(run: Run, file: Path, name: str, encoder: str, scored: bool) -> list[dict[str, Any]]:
+    task, layers = task_of(file, name, run.size(SEEN, quick=60)), layers_of(file, encoder)
+    names = tuple(CRITERIA) if scored else CHEAP
+    return [measure(task, each, names) for each in run.size(layers, quick=layers[::6])]
 
 
 def correlations(layers: list[dict[str, Any]]) -> dict[str, float]:

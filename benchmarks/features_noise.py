@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import partial
 from time import process_time
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 from benchmarks.data import BIKES, WDBC
 from benchmarks.harness.benchmark import Run
 from benchmarks.harness.findings import Findings, Table, Verdict, at_least, at_most
-from benchmarks.harness.measure import program, whole_command
+from benchmarks.harness.measure import cpu_timed, program, whole_command, worker_pool
 from benchmarks.noise_tables import faulty_table
 from selection import load_model, select_features
 
@@ -39,22 +40,22 @@ WALKS = 10
 
 def faults(run: Run) -> Findings:
     seeds, rows, misses, falses = range(run.size(SEEDS, quick=1)), [], {}, {}
-    for title, (named, kinds) in list(CASES.items())[: run.size(None, quick=2)]:
-        for kind in kinds:
-            tables, start = [faulty_table(named, kind, seed) for seed in seeds], process_time()
-            results = [select_features(each.frame, **each.options) for each in tables]
-            seconds = (process_time() - start) / len(seeds)
-            missed, false = _errors(tables, results)
-            misses[f"{title} ({kind})"], falses[f"{title} ({kind})"] = missed, false
-            name, count = Counter(each.noise.chosen.name for each in results).most_common(1)[0]
-            figures = f"{missed:.1f}%", f"{false:.2f}", f"`{name}` ({count})", f"{seconds:.1f}"
-            rows.append([title, kind, *figures])
-            if not named and kind != "counts":
-                plain = _errors(tables, [select_features(it.frame, **PLAIN) for it in tables])
-                what = (
-                    f"Clean table of {kind}: false columns, against independent rows without pairs"
-                )
-                yield at_most(what, false, plain[1], digits=2)
+    cases = list(CASES.items())[: run.size(None, quick=2)]
+    with worker_pool() as pool:
+        for title, (named, kinds) in cases:
+            for kind in kinds:
+                trials = pool.map(partial(_on_faulty, named, kind, {}), seeds)
+                missed, false, seconds, names = zip(*trials, strict=True)
+                key, (name, count) = f"{title} ({kind})", Counter(names).most_common(1)[0]
+                misses[key], falses[key] = 100 * np.mean(missed), np.mean(false)
+                figures = f"{misses[key]:.1f}%", f"{falses[key]:.2f}", f"`{name}` ({count})"
+                rows.append([title, kind, *figures, f"{np.mean(seconds):.1f}"])
+                if not named and kind != "counts":
+                    plain = [it[1] for it in pool.map(partial(_on_faulty, (), kind, PLAIN), seeds)]
+                    what = "false columns, against independent rows without pairs"
+                    yield at_most(
+                        f"Clean table of {kind}: {what}", falses[key], np.mean(plain), digits=2
+                    )
     columns = "The table has", "Target", "True missed", "False a table", "Usual noise model"
     yield Table([*columns, "Seconds"], rows)
     worst = max(misses, key=misses.get)
@@ -63,13 +64,12 @@ def faults(run: Run) -> Findings:
     yield at_most(f"Most false columns: {worst}", falses[worst], 0.3, digits=2)
 
 
-def _errors(tables: list, results: list) -> tuple[float, float]:
-    """Return the percentage of true columns missed, and the false ones in a table."""
-    pairs = [
-        (each.true, set(result.selected)) for each, result in zip(tables, results, strict=True)
-    ]
-    missed = np.mean([len(true - found) / len(true) for true, found in pairs])
-    return 100 * missed, np.mean([len(found - true) for true, found in pairs])
+def _on_faulty(named: tuple, kind: str, options: dict, seed: int) -> tuple[float, int, float, str]:
+    """Return the share of true columns missed, the false ones, the seconds and the noise model."""
+    table = faulty_table(named, kind, seed)
+    result, seconds = cpu_timed(lambda: select_features(table.frame, **table.options | options))
+    found, true = set(result.selected), table.true
+    return len(true - found) / len(true), len(found - true), seconds, result.noise.chosen.name
 
 
 def intervals(run: Run) -> Findings:
