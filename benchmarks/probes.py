@@ -9,9 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from benchmarks import english
 from benchmarks.harness.benchmark import Run
 from benchmarks.harness.findings import Findings, Table, at_least, at_most
-from benchmarks.harness.measure import (
-    timed,
-)
+from benchmarks.harness.measure import timed
 from benchmarks.scripts.plain_probing import EXAMPLE_BATCH
 from occam.jobs.executor import InPlace
 from occam.jobs.journal import Journal
@@ -80,7 +78,7 @@ def lanczos(run: Run) -> Findings:
     rows, errors, gains = [], [], []
     for task in tasks(run, "upos", LINEAR, layers=layers, **options):
         mode = tune(task).mode
-        dense, slow = timed(lambda mode=mode: EXACT.determinant(mode).log_value)
+        dense, slow = timed(lambda mode=mode: EXACT.at(mode).log_det)
         truth = mode.fit + mode.occam_prior - dense / 2
         runs = [
             timed(evidence_at, mode, Approximation("lanczos", seed=seed))

@@ -19,6 +19,7 @@ from benchmarks.harness.findings import Findings, Table, at_least
 from benchmarks.harness.measure import cores, empty_cache, timed
 
 TARGETS = {"Tense": 4, "upos": 10}
+ROUNDS = {"Tense": 5, "upos": 1}  # a single run of a few seconds can be off by a factor of two
 PENALTIES, FOLDS = 10, 5
 TRIAL_PENALTIES = 3  # the products have the same shapes, and take a third of the time
 QUICK = {"layers": "0,1", "max_examples": 200, "min_class_count": FOLDS}
@@ -42,14 +43,17 @@ def layers(run: Run) -> Findings:
         (written,) = probing.extract(**options, save=str(file)).files
         with np.load(file) as stored:
             arrays, y = [stored[each.name] for each in written.arrays], stored["labels"]
-        with empty_cache():
-            result, fast = timed(_rank, file)
+        trial, times = _trial(arrays, y), []
+        way = min(trial, key=trial.__getitem__)
+        for _ in range(run.size(ROUNDS[name], quick=1)):
+            with empty_cache():
+                result, fast = timed(_rank, file)
+            theirs, slow = timed(WAYS[way], arrays, y, PENALTIES)
+            times.append((fast, slow))
+        fast, slow = np.median(times, axis=0)
+
         ours = [each for each in result.candidates if not each.baseline]
         best = next(each.layer for each in written.arrays if each.name == ours[0].encoder)
-
-        trial = _trial(arrays, y)
-        way = min(trial, key=trial.__getitem__)
-        theirs, slow = timed(WAYS[way], arrays, y, PENALTIES)
         scores, unconverged = zip(*theirs, strict=True)
 
         title = f"{name}: {len(y):,} examples, {len(set(y))} classes"
