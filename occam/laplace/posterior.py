@@ -419,10 +419,11 @@ class Posterior(FittedModel):
         """
         mode = self.in_solver_coordinates
         folds_here = torch.tensor(folds, device=self.weights.device)
-        starts = mode.weights + fold_steps(mode, folds_here, _START_SHARE, _ROUGH_STEPS)[0]
-        return self._scored(
-            self.rows, refit_folds(mode, folds_here, starts * warm, effort).double()
-        )
+        if warm:
+            starts = mode.weights + fold_steps(mode, folds_here, _START_SHARE, _ROUGH_STEPS)[0]
+        else:
+            starts = mode.weights.new_zeros(int(folds.max()) + 1, len(mode.weights))
+        return self._scored(self.rows, refit_folds(mode, folds_here, starts, effort).double())
 
     @property
     def in_solver_coordinates(self) -> Mode:
