@@ -47,7 +47,7 @@ def test_file_names_are_safe_and_distinct():
     assert len(stems[4].encode()) <= 120
 
 
-@pytest.mark.filterwarnings("error", "default::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_a_letter_that_no_font_has_gets_one_note(occam, stored, tmp_path):
     stored.write_text(stored.read_text().replace("Oslo", "\U0003fffd"), encoding="utf-8")
     for suffix, notes in ("png", 1), ("svg", 0):

@@ -16,7 +16,7 @@ from selection import select_features
 from selection.features.result import Findings
 from selection.kinds import FEATURES
 
-pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 NAMES = [
     "<script>alert(1)</script>",

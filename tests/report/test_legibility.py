@@ -89,7 +89,7 @@ def test_the_command_names_an_upload_as_a_file(data, shown, mixed, parse):
     assert "paths of your copies" in html
 
 
-@pytest.mark.filterwarnings("error", "default::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_a_figure_without_axes_is_drawn_without_a_warning():
     plot = Plot("words", "Only words.", lambda figure: figure.text(0.1, 0.5, "Nothing"), (4, 3))
     with drawn(plot) as figure:

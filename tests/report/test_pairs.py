@@ -28,7 +28,7 @@ def test_slices_and_their_bands_agree_with_least_squares(parse):
     )
 
 
-@pytest.mark.filterwarnings("error", "default::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_a_pair_of_categories_has_a_figure_for_each_class(parse):
     rng = np.random.default_rng(0)
     a, b = rng.integers(0, 3, (2, 500))

@@ -12,7 +12,7 @@ from occam.result import CriterionInfo, Data, Provenance
 from probing.kinds import RANK
 from probing.result import HeldOutPredictions, ProbeCandidate, ProbeRanking, RankResult
 
-pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def candidate(name, encoder, layer, evidence, bound, **fields):

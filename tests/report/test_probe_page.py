@@ -8,7 +8,7 @@ from occam.result import Data, Provenance
 from probing.kinds import RANK
 from probing.result import ProbeCandidate, ProbeRanking, RankResult
 
-pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def candidate(ranking, encoder, layer, evidence, baseline=False):
