@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from scipy.stats import sem
 
 from benchmarks import features_peers as peers
 from benchmarks import features_simulations as simulate
@@ -17,7 +18,8 @@ from selection import select_features
 from selection.features.result import KEEP
 
 BINS = 5
-SEEDS, SLOW_PEER_SEEDS = 20, 1
+SEEDS = {"Occam": 100, "LassoCV": 20, "Boruta": 1, "mgcv bam": 1}
+"""Occam's false features are so rare that 20 tables give their mean only to about 0.1."""
 FIRST_FRESH_SEED = 1000  # the priors were tuned on those below
 CALIBRATION_TABLES = 1000  # the thinnest bin then has a standard error of about 0.025
 FRIEDMAN_TABLES = ((200, 50, 0), (1000, 50, 0), (500, 500, 0), (1000, 50, 2), (1000, 50, 4))
@@ -34,22 +36,23 @@ METHODS = {"Occam": ours, "LassoCV": peers.lasso, "Boruta": peers.boruta, "mgcv 
 
 
 def friedman(run: Run) -> Findings:
-    seeds = dict.fromkeys(("Occam", "LassoCV"), run.size(SEEDS, quick=1))
     tables = run.size(FRIEDMAN_TABLES, quick=((60, 5, 0), (60, 5, 2)))
     with worker_pool() as pool:
         pending = {
             (method, *table): [
                 pool.submit(_on_friedman, method, *table, seed)
-                for seed in range(seeds.get(method, SLOW_PEER_SEEDS))
+                for seed in range(run.size(SEEDS[method], quick=1))
             ]
             for table in tables
             for method in _methods(*table)
         }
     rows, our_counts = [], []
     for (method, count, columns, cut), runs in pending.items():
-        true, false = np.mean([each.result() for each in runs], axis=0)
+        counts = np.array([each.result() for each in runs])
+        true, false = counts.mean(axis=0)
+        error = f" ± {sem(counts[:, 1]):.2f}" if len(runs) > 1 else ""
         title = f"{count:,} x {columns}" + (f", {cut} classes" if cut else "")
-        rows.append([title, method, len(runs), f"{true:.2f}", f"{false:.2f}"])
+        rows.append([title, method, len(runs), f"{true:.2f}", f"{false:.2f}{error}"])
         if method == "Occam":
             our_counts.append((cut, true, false))
     yield Table(["Table", "Method", "Seeds", "True, of 5", "False"], rows)

@@ -1,7 +1,6 @@
 """Whether `select model` finds a planted family, and how its criteria track held-out digits."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -123,9 +122,13 @@ def images(run: Run) -> Findings:
     sizes, seeds, networks = run.size(
         (IMAGES, IMAGE_SEEDS, NETWORKS), quick=([60], 1, NETWORKS[:1])
     )
-    for size, seed in product(sizes, range(seeds)):
-        with worker_pool() as pool:  # the slowest are last in the list, and should start first
-            runs = list(pool.map(partial(scored, digits, seed, size), networks[::-1]))
+    with worker_pool() as pool:
+        pending = {
+            (size, seed): [pool.submit(scored, digits, seed, size, each) for each in networks]
+            for size, seed in product(sizes, range(seeds))
+        }
+    for (size, seed), futures in pending.items():
+        runs = [each.result() for each in futures]
         accuracies = [each["accuracy"] for each in runs]
         correlations = [correlation(runs, name) for name in CRITERIA]
         span = f"{min(accuracies):.0%} to {max(accuracies):.0%}"
