@@ -1,6 +1,7 @@
 """Extraction on onnxruntime, in float32 and int8, against torch in float32."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -13,29 +14,33 @@ from probing.encoders.encoder import Passage
 from probing.encoders.extraction import extract, resolve_encoder
 
 SENTENCES, EXAMPLES = 400, 600
+ROUNDS = 5  # the ratio of two single runs can be off by a third
 PROPERTIES = ("Tense", "upos")
 ENGINES = (("torch", "float32"), ("onnx", "float32"), ("onnx", "int8"))
 
 
 def speed(run: Run) -> Findings:
-    """Each engine first encodes one word, which exports its graph."""
+    """In each round every engine first encodes one word, which exports its graph."""
     passages, model = english.passages(english.treebank(run))[:SENTENCES], english.model(run)
-    first, runs = {}, {}
-    with empty_cache():
-        for engine in run.size(ENGINES, quick=ENGINES[::2]):
-            one = [Passage("One", whole=True)]
-            first[engine], _ = in_fresh_process(_extracted, model, one, *engine).output
-            runs[engine] = in_fresh_process(_extracted, model, passages, *engine).output
-    (base, exact), rows = runs[ENGINES[0]], []
-    for engine, (seconds, last) in runs.items():
-        error = np.linalg.norm(last - exact) / np.linalg.norm(exact - exact.mean(axis=0))
-        extra = [f"{error:.2g}", f"{first[engine]:.0f} s"] if "onnx" in engine else ["", ""]
-        rows.append([", ".join(engine), f"{seconds:.1f}", f"{base / seconds:.2f}x", *extra])
+    one = [Passage("One", whole=True)]
+    times, vectors = {engine: [] for engine in run.size(ENGINES, quick=ENGINES[::2])}, {}
+    for _, engine in product(range(run.size(ROUNDS, quick=1)), times):
+        with empty_cache():
+            export, _ = in_fresh_process(_extracted, model, one, *engine).output
+            seconds, vectors[engine] = in_fresh_process(_extracted, model, passages, *engine).output
+        times[engine].append((seconds, export))
+    medians = {engine: np.median(each, axis=0) for engine, each in times.items()}
+    gains = {engine: medians[ENGINES[0]][0] / seconds for engine, (seconds, _) in medians.items()}
+    exact, rows = vectors[ENGINES[0]], []
+    for engine, (seconds, export) in medians.items():
+        error = np.linalg.norm(vectors[engine] - exact) / np.linalg.norm(exact - exact.mean(axis=0))
+        extra = [f"{error:.2g}", f"{export:.0f} s"] if "onnx" in engine else ["", ""]
+        rows.append([", ".join(engine), f"{seconds:.1f}", f"{gains[engine]:.2f}x", *extra])
     title = f"Backend, on {len(exact):,} words"
     yield Table([title, "Seconds", "Speed", "Error at the last layer", "Export, once"], rows)
-    if ENGINES[1] in runs:
-        yield at_least("`--backend onnx`, against torch", base / runs[ENGINES[1]][0], 1, "x", 2)
-    yield at_least("int8, against torch", base / runs[ENGINES[-1]][0], 1.5, "x", 2)
+    if ENGINES[1] in gains:
+        yield at_least("`--backend onnx`, against torch", gains[ENGINES[1]], 1, "x", 2)
+    yield at_least("int8, against torch", gains[ENGINES[-1]], 1.5, "x", 2)
 
 
 def _extracted(
